@@ -1,0 +1,1 @@
+"""Point location and pull-back, on arrays."""

@@ -1,0 +1,75 @@
+"""SciPy's LAPACK and BLAS, callable from cached kernels.
+
+Matrices are C-ordered and may be wider than the block in use. A Cholesky factor is held as the
+upper triangle R of K = R^T R; right-hand sides are rows.
+"""
+
+from typing import Any
+
+import llvmlite.binding
+import numpy as np
+from numba import types
+from numba.core import cgutils
+from numba.extending import get_cython_function_address, intrinsic
+
+from dolfinx_nntransfer.jit import helper
+
+
+def _routine(library: str, name: str, arguments: int) -> Any:
+    """Link by name: an address in the compiled code could not be cached."""
+    symbol = f"dolfinx_nntransfer_{name}"
+    address = get_cython_function_address(f"scipy.linalg.cython_{library}", name)
+    llvmlite.binding.add_symbol(symbol, address)
+    return types.ExternalFunction(symbol, types.void(*[types.voidptr] * arguments))
+
+
+_potrf = _routine("lapack", "dpotrf", 5)
+_trsm = _routine("blas", "dtrsm", 11)
+_trsv = _routine("blas", "dtrsv", 8)
+_L, _N, _T = map(ord, "LNT")
+
+
+@intrinsic
+def _ref(typing_context: Any, value: Any) -> Any:
+    """Address of a copy of a scalar on the stack, as Fortran takes its arguments."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.bitcast(cgutils.alloca_once_value(builder, args[0]), cgutils.voidptr_t)
+
+    return types.voidptr(value), generate
+
+
+@helper
+def cholesky(matrix: np.ndarray, n: int) -> bool:
+    """Factorise the leading (n, n) block in place from its upper triangle; True on success."""
+    info = np.int32(0)
+    status = _ref(info)
+    size, stride = _ref(np.int32(n)), _ref(np.int32(matrix.shape[1]))
+    _potrf(_ref(np.uint8(_L)), size, matrix.ctypes, stride, status)
+    return _read(status) == 0
+
+
+@intrinsic
+def _read(typing_context: Any, address: Any) -> Any:
+    """The int32 at an address."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(builder.bitcast(args[0], cgutils.int32_t.as_pointer()))
+
+    return types.int32(address), generate
+
+
+@helper
+def substitute(factor: np.ndarray, n: int, rows: np.ndarray, count: int, backward: bool) -> None:
+    """Replace each of the first ``count`` rows b by R^-T b, or by R^-1 b if ``backward``."""
+    lower, plain = _ref(np.uint8(_L)), _ref(np.uint8(_N))
+    mode = _ref(np.uint8(_T if backward else _N))
+    size, stride = _ref(np.int32(n)), _ref(np.int32(factor.shape[1]))
+    if count == 1:
+        _trsv(lower, mode, plain, size, factor.ctypes, stride, rows.ctypes, _ref(np.int32(1)))
+    else:
+        number, width = _ref(np.int32(count)), _ref(np.int32(rows.shape[1]))
+        _trsm(
+            lower, lower, mode, plain, size, number, _ref(1.0),
+            factor.ctypes, stride, rows.ctypes, width,
+        )  # fmt: skip

@@ -1,0 +1,1 @@
+"""Exchanges between ranks, collective errors and threads."""

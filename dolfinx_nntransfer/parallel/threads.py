@@ -1,0 +1,62 @@
+"""Running a kernel on the cores that this process may use."""
+
+import functools
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from itertools import pairwise
+
+from mpi4py import MPI
+
+from threadpoolctl import ThreadpoolController
+
+# Less estimated work than this per thread, in seconds, does not repay waking the thread.
+_LEAST_WORK = 5e-4
+# More pieces per thread even out uneven work, at one Python call each.
+_PIECES_PER_THREAD = 4
+# Where the launchers of MPICH and Open MPI state the number of ranks on this machine.
+_LOCAL_RANKS = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE")
+
+
+def thread_count() -> int:
+    """This rank's share of the cores, and at most ``OMP_NUM_THREADS``."""
+    machine = os.cpu_count() or 1
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else machine
+    ranks = min(_number(name, MPI.COMM_WORLD.size) for name in _LOCAL_RANKS)
+    return max(1, min(allowed // ranks, _number("OMP_NUM_THREADS", allowed)))
+
+
+def _number(variable: str, default: int) -> int:
+    text = os.environ.get(variable, "").split(",")[0].strip()
+    return int(text) if text.isdigit() and int(text) > 0 else default
+
+
+def in_threads(work: Callable[[int, int], object], count: int, seconds_each: float) -> None:
+    """Call ``work(start, stop)`` on ranges that cover ``count`` items of about the given cost."""
+    threads = int(count * seconds_each / _LEAST_WORK)
+    if threads < 2 or (available := thread_count()) < 2:
+        work(0, count)
+        return
+    pieces = min(threads, _PIECES_PER_THREAD * available)
+    ranges = pairwise(count * i // pieces for i in range(pieces + 1))
+    for future in [_pool(os.getpid(), available).submit(work, *r) for r in ranges]:
+        future.result()
+
+
+@functools.lru_cache(maxsize=1)
+def _pool(process: int, threads: int) -> ThreadPoolExecutor:
+    """Keyed by process, as a forked child inherits no threads."""
+    return ThreadPoolExecutor(threads)
+
+
+def serial_blas() -> AbstractContextManager:
+    """Keep BLAS and LAPACK to their calling thread: on small matrices their threads only cost."""
+    return _blas().limit(limits=1)
+
+
+@functools.cache
+def _blas() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  (Loads the library that the controller has to find.)
+
+    return ThreadpoolController().select(user_api="blas")

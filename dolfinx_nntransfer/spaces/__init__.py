@@ -1,0 +1,1 @@
+"""Reading dolfinx meshes and spaces as arrays, and writing values back."""

@@ -1,0 +1,1 @@
+"""The transfer between function spaces: set-up, correction, limiter, conservation, matrix."""

@@ -1,0 +1,24 @@
+name: dolfinx-nntransfer
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  - fenics-dolfinx=0.11
+  - mpich
+  - petsc4py
+  - numpy
+  - scipy
+  - numba
+  - threadpoolctl
+  - pytorch-cpu
+  # Demos
+  - python-gmsh
+  - matplotlib-base
+  - tqdm
+  # Development
+  - pip
+  - pytest
+  - ruff
+  - mypy
+  - mkdocs
