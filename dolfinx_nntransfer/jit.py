@@ -16,7 +16,7 @@ from numba.extending import is_jitted
 
 # Sums may be reordered and fused, so that loops vectorise; NaN and infinity keep their meaning.
 _OPTIONS = dict(
-    fastmath={"reassoc", "contract", "nsz", "arcp"},
+    fastmath={"reassoc", "contract", "nsz"},
     error_model="numpy",
     nogil=True,
     no_cfunc_wrapper=True,

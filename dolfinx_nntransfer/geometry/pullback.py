@@ -1,0 +1,145 @@
+"""The map of one cell, its inverse, and the closest point of the cell.
+
+Physical points are relative to the cell's first node, so that the origin does not matter.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dolfinx_nntransfer.geometry.reference import Reference
+from dolfinx_nntransfer.geometry.vectors import (
+    Matrix,
+    Vector,
+    add,
+    combine,
+    dot,
+    dual,
+    project,
+    row,
+    subtract,
+)
+from dolfinx_nntransfer.jit import helper
+
+# Newton converges quadratically: after a step this small the error is rounding.
+_SMALL_STEP = 1e-8
+_MAX_STEPS = 40
+
+
+class Cells(NamedTuple):
+    """Cells of one type."""
+
+    x: np.ndarray  # (nodes, 3) float64
+    nodes: np.ndarray  # (cells, nodes per cell) int32
+    reference: Reference
+
+
+def create_work(reference: Reference) -> np.ndarray:
+    """Space for the map of one cell."""
+    return np.zeros((max(3, len(reference.powers)), 3))
+
+
+@helper
+def load(cells: Cells, cell: int, work: np.ndarray) -> Vector:
+    """Put the coefficients of a cell's map into ``work``, and return its first node."""
+    reference, first = cells.reference, row(cells.x, cells.nodes[cell, 0])
+    if reference.affine:
+        for m in range(reference.dim):
+            work[m, 0], work[m, 1], work[m, 2] = subtract(
+                row(cells.x, cells.nodes[cell, m + 1]), first
+            )
+        return first
+    for m in range(len(reference.powers)):
+        total = (0.0, 0.0, 0.0)
+        for j in range(1, cells.nodes.shape[1]):
+            node = subtract(row(cells.x, cells.nodes[cell, j]), first)
+            total = add(total, reference.to_powers[m, j], node)
+        work[m, 0], work[m, 1], work[m, 2] = total
+    return first
+
+
+@helper
+def _power(base: float, exponent: int) -> tuple[float, float]:
+    """base^exponent and its derivative."""
+    if exponent < 2:
+        return (base, 1.0) if exponent else (1.0, 0.0)
+    value = base
+    for _ in range(exponent - 2):
+        value *= base
+    return value * base, value * exponent
+
+
+@helper
+def push_forward(reference: Reference, work: np.ndarray, X: Vector) -> tuple[Vector, Matrix]:
+    """The image of X under the loaded map, and the derivative along each reference axis."""
+    if reference.affine:
+        tangents = row(work, 0), row(work, 1), row(work, 2)
+        return combine(tangents, X), tangents
+    x = d0 = d1 = d2 = (0.0, 0.0, 0.0)
+    offset, powers = subtract(X, reference.midpoint), reference.powers
+    for m in range(len(powers)):
+        a, da = _power(offset[0], powers[m, 0])
+        b, db = _power(offset[1], powers[m, 1])
+        c, dc = _power(offset[2], powers[m, 2])
+        if powers[m, 3]:
+            inverse = 1 / max(1 - X[2], 1e-9)
+            q, dq = _power(inverse, powers[m, 3])
+            c, dc = c * q, dc * q + c * dq * inverse * inverse
+        term = row(work, m)
+        x, d0 = add(x, a * b * c, term), add(d0, da * b * c, term)
+        d1, d2 = add(d1, a * db * c, term), add(d2, a * b * dc, term)
+    return x, (d0, d1, d2)
+
+
+@helper
+def excess(reference: Reference, X: Vector) -> float:
+    """How far X is beyond the reference cell; negative inside."""
+    worst = -np.inf
+    for f in range(len(reference.facets)):
+        worst = max(worst, dot(row(reference.facets, f), X) - reference.facets[f, 3])
+    return worst
+
+
+@helper
+def pull_back(
+    reference: Reference, work: np.ndarray, point: Vector, confined: bool
+) -> tuple[Vector, Vector, Matrix]:
+    """Gauss-Newton for the X whose image is closest to a point, from the cell's midpoint.
+
+    If ``confined``, X stays in the cell. If not, the search ends once X is clearly outside it.
+
+    Returns:
+        X, the point minus the image of X, and the pseudo-inverse of the derivative there.
+    """
+    X = reference.midpoint
+    for count in range(_MAX_STEPS):
+        x, tangents = push_forward(reference, work, X)
+        residual, inverse = subtract(point, x), dual(tangents, reference.dim)
+        step = project(inverse, residual)
+        beyond = excess(reference, add(X, 1.0, step))
+        if confined and not beyond <= 0:
+            step = _step_to_boundary(reference, X, tangents, residual)
+        X, length2 = add(X, 1.0, step), dot(step, step)
+        if reference.affine or not length2 > _SMALL_STEP**2:
+            break
+        if not confined and beyond > 1e-3 and beyond * beyond > length2 * (1 if count else 0.25):
+            break
+    return X, subtract(residual, combine(tangents, step)), inverse
+
+
+@helper
+def _step_to_boundary(
+    reference: Reference, X: Vector, tangents: Matrix, residual: Vector
+) -> Vector:
+    """The step to the best point on any vertex, edge or facet, under the linearised map."""
+    best, least, zero = (0.0, 0.0, 0.0), np.inf, (0.0, 0.0, 0.0)
+    for entity in reference.entities:
+        step, axes = subtract(row(entity, 0), X), (row(entity, 1), row(entity, 2), zero)
+        spanning = combine(tangents, axes[0]), combine(tangents, axes[1]), zero
+        left = subtract(residual, combine(tangents, step))
+        along = project(dual(spanning, int(entity[3, 0])), left)
+        step, left = add(step, 1.0, combine(axes, along)), subtract(left, combine(spanning, along))
+        # Entities come by rising dimension, so among equally close ones the widest wins.
+        if dot(left, left) <= least and excess(reference, add(X, 1.0, step)) <= 1e-13:
+            best, least = step, dot(left, left)
+    return best
