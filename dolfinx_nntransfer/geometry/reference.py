@@ -30,13 +30,14 @@ class Reference(NamedTuple):
 def linear_basis(cell: basix.CellType, points: np.ndarray) -> np.ndarray:
     """The weight of each vertex at reference points, (points, vertices)."""
     points = np.ascontiguousarray(points, np.float64)
-    return _lagrange(cell, 1, basix.LagrangeVariant.unset).tabulate(0, points)[0, :, :, 0]
+    return lagrange(cell, 1, basix.LagrangeVariant.unset).tabulate(0, points)[0, :, :, 0]
 
 
 @functools.cache
-def _lagrange(
+def lagrange(
     cell: basix.CellType, degree: int, variant: basix.LagrangeVariant
 ) -> basix.finite_element.FiniteElement:
+    """A Lagrange element in double precision."""
     return basix.create_element(basix.ElementFamily.P, cell, degree, variant)
 
 
@@ -45,7 +46,7 @@ def create_reference(
     cell: basix.CellType, degree: int, variant: basix.LagrangeVariant
 ) -> Reference:
     """The tables for cells whose map is a Lagrange element."""
-    element, topology = _lagrange(cell, degree, variant), basix.topology(cell)
+    element, topology = lagrange(cell, degree, variant), basix.topology(cell)
     dim = len(topology) - 1
     vertices = np.pad(basix.geometry(cell), ((0, 0), (0, 3 - dim)))
     midpoint = vertices.mean(0)

@@ -1,0 +1,133 @@
+"""An unblocked element on the reference cell."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import basix
+import numpy as np
+
+from dolfinx_nntransfer.geometry.reference import linear_basis
+from dolfinx_nntransfer.spaces.compat import is_real
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Basis:
+    """What the transfer needs to know of an element.
+
+    Attributes:
+        element: The basix element; None for a quadrature element.
+        points: Its interpolation points, (points, dim).
+        weights: The weights of a quadrature element, else None.
+        nodal: Whether dof i is the value at point i.
+        degree: The degree of the polynomials that a nodal element holds, else -1.
+        superdegree: A degree that no basis function exceeds.
+        masks: For each dof, a bit for each vertex of the smallest entity that it lies on.
+        broken: Whether every dof belongs to one cell.
+        constant: Whether the element has one value for the whole mesh.
+        tabulate: From reference points to values, (points, dofs, reference value size).
+    """
+
+    element: Any
+    points: np.ndarray
+    weights: np.ndarray | None
+    nodal: bool
+    degree: int
+    superdegree: int
+    masks: np.ndarray
+    broken: bool
+    constant: bool
+    tabulate: Callable[[np.ndarray], np.ndarray]
+
+
+_BASES: dict[Any, Basis] = {}
+
+
+def create_basis(element: Any) -> Basis:
+    """The basis of an unblocked basix.ufl element."""
+    if element.is_quadrature:
+        key = element.cell_type, *(array.tobytes() for array in element.custom_quadrature())
+    else:
+        key = element, element.basix_element.dtype
+    if key not in _BASES:
+        _BASES[key] = _from_rule(element) if element.is_quadrature else _from_basix(element)
+    return _BASES[key]
+
+
+def _from_basix(ufl_element: Any) -> Basis:
+    element, cell = ufl_element.basix_element, ufl_element.cell_type
+    points = np.array(element.points, np.float64)
+
+    def tabulate(X: np.ndarray) -> np.ndarray:
+        return element.tabulate(0, np.ascontiguousarray(X[:, : points.shape[1]], element.dtype))[0]
+
+    nodal = element.interpolation_is_identity and element.map_type == basix.MapType.identity
+    nodal = nodal and element.value_size == 1
+    masks = np.zeros(element.dim, np.uint8)
+    for entities, dofs in zip(basix.topology(cell), element.entity_dofs):
+        for vertices, entity_dofs in zip(entities, dofs):
+            masks[entity_dofs] = sum(1 << v for v in vertices)
+    broken = len(element.entity_dofs[-1][0]) == element.dim
+    constant = is_real(ufl_element)
+    return Basis(
+        element,
+        points,
+        None,
+        nodal,
+        _exact_degree(cell, points, tabulate) if nodal and not constant else -1,
+        element.embedded_superdegree,
+        _vertex_masks(cell, points) if nodal else masks,
+        broken,
+        constant,
+        tabulate,
+    )
+
+
+def _from_rule(element: Any) -> Basis:
+    """Values at quadrature points, joined by the polynomial of least degree through them."""
+    cell = element.cell_type
+    points, weights = (np.array(array, np.float64) for array in element.custom_quadrature())
+    dim = points.shape[1]
+    # Fit by least squares what each degree in turn leaves, until nothing is left.
+    left, fits = np.eye(len(points)), []
+    for degree in range(len(points)):
+        values = _polynomials(cell, degree, points)
+        fits.append(np.linalg.pinv(values, rtol=_WELL_DETERMINED) @ left)
+        left = left - values @ fits[-1]
+        if np.abs(left).max() < 1e-10:
+            break
+
+    def tabulate(X: np.ndarray) -> np.ndarray:
+        terms = (_polynomials(cell, d, X[:, :dim]) @ fit for d, fit in enumerate(fits))
+        return sum(terms, np.zeros((len(X), len(points))))[..., None]
+
+    degree, masks = _exact_degree(cell, points, tabulate), _vertex_masks(cell, points)
+    return Basis(None, points, weights, True, degree, len(fits) - 1, masks, True, False, tabulate)
+
+
+# Polynomials that a rule's points see more weakly than this are left to a higher degree.
+_WELL_DETERMINED = 1e-3
+
+
+def _polynomials(cell: basix.CellType, degree: int, X: np.ndarray) -> np.ndarray:
+    X = np.ascontiguousarray(X, np.float64)
+    return basix.tabulate_polynomials(basix.PolynomialType.legendre, cell, degree, X).T
+
+
+def _exact_degree(cell: basix.CellType, points: np.ndarray, tabulate: Callable) -> int:
+    """The highest degree whose polynomials the nodal basis reproduces."""
+    midpoint = basix.geometry(cell).mean(0)
+    X = basix.make_quadrature(cell, 5)[0]
+    values = tabulate(X)[..., 0]
+    tolerance = 100 * np.finfo(values.dtype).eps + 1e-7  # A rule's points may be single precision.
+    for degree in range(len(points)):
+        for axes in itertools.combinations_with_replacement(range(points.shape[1]), degree):
+            at_points, at_X = ((2 * (y - midpoint))[:, axes].prod(1) for y in (points, X))
+            if np.abs(values @ at_points - at_X).max() > 100 * tolerance:
+                return degree - 1
+    return len(points) - 1
+
+
+def _vertex_masks(cell: basix.CellType, points: np.ndarray) -> np.ndarray:
+    return np.packbits(linear_basis(cell, points) > 1e-6, axis=1, bitorder="little")[:, 0].copy()

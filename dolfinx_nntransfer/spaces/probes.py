@@ -1,0 +1,93 @@
+"""The finite element function itself, at points in given cells."""
+
+import basix
+import numpy as np
+import scipy.sparse
+
+from dolfinx_nntransfer.jit import kernel
+from dolfinx_nntransfer.spaces.layout import Leaf
+from dolfinx_nntransfer.spaces.meshes import MeshArrays
+
+# Points tabulated at once: bounds the temporaries, at one Python round each.
+_CHUNK = 16384
+# Basis values below this many roundings are zero, so that -1e-16 makes no positive field negative.
+_ROUNDINGS = 16
+
+
+class Probes:
+    """Evaluates a leaf at ``X[i]`` in ``cells[i]``.
+
+    Attributes:
+        weights: (points, values, nodes per cell): the basis, mapped to the physical cell.
+    """
+
+    def __init__(self, mesh: MeshArrays, leaf: Leaf, cells: np.ndarray, X: np.ndarray) -> None:
+        """Collective, as an element may need its cells' orientations."""
+        self.cells, self._cell_nodes = cells, leaf.cell_nodes
+        size = len(leaf.stored) // leaf.width
+        self.weights = np.empty((len(cells), size, leaf.cell_nodes.shape[1]))
+        orientations = None
+        if not leaf.basis.nodal and leaf.space.element.needs_dof_transformations:
+            mesh.mesh.topology.create_entity_permutations()
+            orientations = mesh.mesh.topology.get_cell_permutation_info()
+        for start in range(0, len(cells), _CHUNK):
+            part = slice(start, start + _CHUNK)
+            values = leaf.basis.tabulate(X[part])
+            if leaf.basis.nodal:
+                values[np.abs(values) < _ROUNDINGS * np.finfo(values.dtype).eps] = 0
+            elif orientations is not None:
+                element = leaf.space.sub(0).element if leaf.width > 1 else leaf.space.element
+                element.T_apply(values.reshape(-1), orientations[cells[part]], values.shape[2])
+            if not leaf.basis.nodal and leaf.basis.element.map_type != basix.MapType.identity:
+                J = mesh.jacobians(X[part], cells[part])
+                mapping = (np.ascontiguousarray(a, values.dtype) for a in (J, *_invert(J)))
+                values = leaf.basis.element.push_forward(values, *mapping)
+            self.weights[part] = values.mT
+
+    def __call__(self, table: np.ndarray) -> np.ndarray:
+        """From real rows for all nodes, (nodes, columns), to (points, values, columns)."""
+        result = np.empty((*self.weights.shape[:2], table.shape[1]))
+        _evaluate(self.weights, self.cells, self._cell_nodes, table, result)
+        return result
+
+    def matrix(self, nodes: int) -> scipy.sparse.csr_array:
+        """The same map for one column, (points * values, nodes)."""
+        points, size, count = self.weights.shape
+        indices = np.repeat(self._cell_nodes[self.cells], size, 0).ravel()
+        starts = np.arange(points * size + 1) * count
+        data = self.weights.ravel()
+        return scipy.sparse.csr_array((data, indices, starts), shape=(points * size, nodes))
+
+
+def measures(J: np.ndarray) -> np.ndarray:
+    """The volume scale of each Jacobian, (n, gdim, dim); signed where they are square."""
+    columns = np.pad(J, ((0, 0), (0, 3 - J.shape[1]), (0, 0))).transpose(2, 0, 1)
+    spanned = columns[0] if len(columns) == 1 else np.cross(columns[0], columns[1])
+    if J.shape[1] != J.shape[2]:
+        return np.sqrt(np.einsum("ij,ij->i", spanned, spanned))
+    if len(columns) == 3:
+        return np.einsum("ij,ij->i", spanned, columns[2])
+    return spanned[:, 0 if len(columns) == 1 else 2]
+
+
+def _invert(J: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    square = J.shape[1] == J.shape[2]
+    return measures(J), np.linalg.inv(J) if square else np.linalg.solve(J.mT @ J, J.mT)
+
+
+@kernel
+def _evaluate(
+    weights: np.ndarray,
+    cells: np.ndarray,
+    cell_nodes: np.ndarray,
+    table: np.ndarray,
+    result: np.ndarray,
+) -> None:
+    for p in range(len(cells)):
+        cell = np.uint32(cells[p])
+        for m in range(weights.shape[1]):
+            for c in range(table.shape[1]):
+                total = 0.0
+                for j in range(weights.shape[2]):
+                    total += weights[p, m, j] * table[np.uint32(cell_nodes[cell, j]), c]
+                result[p, m, c] = total
