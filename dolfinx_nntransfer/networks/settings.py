@@ -41,7 +41,11 @@ class _Global:
 
     def _positive(self, field: str, wanted: str = "a positive number") -> None:
         value = getattr(self, field)
-        if isinstance(value, bool) or not isinstance(value, Real) or not 0 < value < math.inf:
+        if (
+            isinstance(value, bool)
+            or not isinstance(value, Real)
+            or not 0 < float(value) < math.inf
+        ):
             raise self._refuse(field, wanted)
         object.__setattr__(self, field, float(value))
 

@@ -1,0 +1,114 @@
+"""The global RBF-ELM: one layer of Gaussian units."""
+
+import functools
+from dataclasses import replace
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from dolfinx_nntransfer.networks.descent import Loss
+from dolfinx_nntransfer.networks.layers import Network
+from dolfinx_nntransfer.networks.least_squares import Hidden, Solver
+from dolfinx_nntransfer.networks.samples import Samples
+from dolfinx_nntransfer.networks.settings import RBFELM
+from dolfinx_nntransfer.networks.tensors import torch
+from dolfinx_nntransfer.networks.trials import Trial
+
+# The number of centres when unset: more resolve more, at a cubic cost.
+_CENTERS = 1000
+# Candidates for each centre that uniform placement and k-means look at: more place them better.
+_POOL = 20
+# Lloyd iterations of k-means; later ones hardly move the centres.
+_SWEEPS = 20
+# A centre's spacing is its distance to this neighbour per dimension: further ones vary less.
+_NEIGHBOR = 3
+# The widths tried, in spacings. Wide units suit smooth fields, narrow ones rough fields.
+_WIDTHS = [0.7, 1.1, 1.7, 2.6, 4.0, 6.0, 9.0, 14.0]
+# Adam's step for centres, in widths, and for the logarithm of gamma.
+_RATE = 1e-2
+
+
+def fit(trial: Trial, model: RBFELM) -> tuple[Network, float]:
+    """The network and its relative held-out error. Collective."""
+    samples, solver = trial.samples, Solver("rbf", model, trial)
+    count = model.centers or min(_CENTERS, trial.training.count())
+    solver.refuse_if_large(count, 1 + model.train_steps)
+    shift, scale = samples.centered()[0], np.array([samples.size / 2])
+
+    def layer(centers: np.ndarray, widths: np.ndarray, factor: float) -> Hidden:
+        gamma = (scale / (factor * widths)) ** 2 * np.ones(len(centers))
+        return dict(shift=shift, scale=scale, centers=(centers - shift) / scale, gamma=gamma)
+
+    if isinstance(model.gamma, float):
+        centers = _place(samples, count, model.placement or "nodes", model)
+        hidden = layer(centers, np.ones(1), model.gamma**-0.5)
+    else:
+        ladders = []
+        if model.gamma is None:  # One width suits evenly spread centres.
+            centers = _place(samples, count, model.placement or "uniform", model)
+            spacing = np.median(_spacing(centers, samples.size), keepdims=True)
+            ladders.append((functools.partial(layer, centers, spacing), _WIDTHS))
+        centers = _place(samples, count, model.placement or "nodes", model)
+        spacing = _spacing(centers, samples.size)
+        ladders.append((functools.partial(layer, centers, spacing), _WIDTHS))
+        hidden = solver.choose(count, ladders)
+    history = {}
+    if model.train_steps:
+        hidden, history["adam"] = _train(solver, hidden, model)
+    network, error = solver.fit(hidden, not isinstance(model.gamma, float) or not model.centers)
+    return replace(network, history=history), error
+
+
+def _place(samples: Samples, count: int, placement: str, model: RBFELM) -> np.ndarray:
+    """The centres, the same on every rank."""
+    pool = samples.draw(count if placement == "nodes" else _POOL * count)[1]
+    if model.centers and len(pool) < count:
+        raise ValueError(f"centers={count} is more than the {len(pool)} distinct samples")
+    centers = pool[:count].copy()
+    if placement == "uniform":  # Each centre is the candidate farthest from those before it.
+        z = samples.unit(pool).T.copy()
+        distance, last = np.full(len(pool), np.inf), 0
+        for i in range(1, len(centers)):
+            distance = np.minimum(distance, ((z - z[:, last, None]) ** 2).sum(0))
+            last = int(distance.argmax())
+            centers[i] = pool[last]
+    elif placement == "kmeans":
+        for _ in range(_SWEEPS):
+            nearest = KDTree(centers).query(pool)[1]
+            members = np.bincount(nearest, minlength=len(centers)).clip(1)
+            np.add.at(centers, nearest, (pool - centers[nearest]) / members[nearest, None])
+    return centers
+
+
+def _spacing(centers: np.ndarray, size: float) -> np.ndarray:
+    if len(centers) == 1:
+        return np.array([size])
+    neighbor = min(_NEIGHBOR * centers.shape[1], len(centers) - 1)
+    return KDTree(centers).query(centers, [neighbor + 1])[0][:, 0]
+
+
+def _train(solver: Solver, hidden: Hidden, model: RBFELM) -> tuple[Hidden, np.ndarray]:
+    """Adam on centres and widths, with the output layer solved anew at each step.
+
+    Returns:
+        The layer with the least training loss, and the loss at each step.
+    """
+    training = solver.trial.training
+    widths = hidden["gamma"][:, None] ** -0.5
+    moves = torch.zeros(len(widths), 1 + training.x.shape[1], dtype=torch.float64)
+    optimizer = torch.optim.Adam([moves], _RATE)
+    loss = Loss("rbf", model, training, hidden, ("gamma", "centers"))
+    best, losses = hidden, []
+    for _ in range(model.train_steps + 1):
+        gamma = hidden["gamma"] * np.exp(moves[:, 0].numpy())
+        layer = hidden | dict(
+            gamma=gamma, centers=hidden["centers"] + widths * moves[:, 1:].numpy()
+        )
+        value, slopes = loss(solver.solve(layer, solver.triangle(layer, training)).arrays)
+        losses.append(value)
+        best = layer if value <= min(losses) else best
+        moves.grad = torch.tensor(np.c_[gamma * slopes["gamma"], widths * slopes["centers"]])
+        moves.grad /= losses[0] or 1
+        optimizer.step()
+        moves.copy_(torch.tensor(training.comm.bcast(moves.numpy())))
+    return best, np.array(losses)
