@@ -1,0 +1,64 @@
+"""Accurate, fast transfer of FEniCSx fields between non-nested meshes."""
+
+import importlib
+import importlib.util
+from typing import TYPE_CHECKING, Any
+
+from dolfinx_nntransfer.errors import OutsideSourceError
+from dolfinx_nntransfer.networks.settings import ELM, MLP, RBFELM, LocalRBFELM
+
+if TYPE_CHECKING:
+    from dolfinx_nntransfer.fitting import fit
+    from dolfinx_nntransfer.networks.files import load
+    from dolfinx_nntransfer.networks.scattered import fit_points
+    from dolfinx_nntransfer.networks.surrogate import Surrogate
+    from dolfinx_nntransfer.transfer.api import create_interpolation_data, interpolate_nonmatching
+    from dolfinx_nntransfer.transfer.report import Report
+    from dolfinx_nntransfer.transfer.transfer import Transfer
+
+__version__ = "0.1.0"
+__all__ = [
+    "ELM",
+    "MLP",
+    "RBFELM",
+    "LocalRBFELM",
+    "OutsideSourceError",
+    "Report",
+    "Surrogate",
+    "Transfer",
+    "create_interpolation_data",
+    "fit",
+    "fit_points",
+    "interpolate_nonmatching",
+    "load",
+]
+
+# Imported on first use, so that the networks work without dolfinx.
+_MODULES = {
+    "Report": "transfer.report",
+    "Surrogate": "networks.surrogate",
+    "Transfer": "transfer.transfer",
+    "create_interpolation_data": "transfer.api",
+    "fit": "fitting",
+    "fit_points": "networks.scattered",
+    "interpolate_nonmatching": "transfer.api",
+    "load": "networks.files",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if not _MODULES[name].startswith("networks") and importlib.util.find_spec("dolfinx") is None:
+        raise ModuleNotFoundError(
+            f"{name} needs dolfinx 0.10 or 0.11, which PyPI does not have. Install it with "
+            "`conda install -c conda-forge fenics-dolfinx mpich`, or use the official Docker "
+            "image. fit_points and load work without it.",
+            name="dolfinx",
+        )
+    value = globals()[name] = getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -27,6 +27,10 @@ class Location(NamedTuple):
     hosted: Placement
     outside: np.ndarray  # For each point asked for.
 
+    def without_points(self) -> "Location":
+        """The routing alone, to keep."""
+        return self._replace(hosted=Placement(*(array[:0].copy() for array in self.hosted)))
+
     def gather(self, values: np.ndarray) -> np.ndarray:
         """From a row per hosted point to a row per point asked for, zero where it has no host."""
         answers = self.exchange.backward(values)

@@ -16,7 +16,8 @@ class Reference(NamedTuple):
     corners: int  # The first nodes of a cell are its vertices.
     midpoint: tuple[float, float, float]
     facets: np.ndarray  # (facets, 4): X is in the cell if facets[:, :3] @ X <= facets[:, 3].
-    edges: np.ndarray  # (edges, 3): two vertices, and a bit for each facet that holds the edge.
+    members: np.ndarray  # For each facet, a bit for each of its vertices.
+    edges: np.ndarray  # (edges, 2) vertices.
     entities: np.ndarray  # (vertices, edges and facets, 4, 3): origin, two axes, (dim, 0, 0).
     # The map of a cell with nodes x is the sum over m of (to_powers[m] @ x) times
     # (X - midpoint)^powers[m, :3] / (1 - X[2])^powers[m, 3]. Only pyramids need the quotient.
@@ -62,10 +63,6 @@ def create_reference(
         normal -= np.linalg.pinv(axes) @ (np.array(axes) @ normal)
         normal = np.round(normal / np.abs(normal).max())
         facets.append([*normal, normal @ origin])
-    edges = [
-        [*ends, sum(1 << f for f, facet in enumerate(topology[-2]) if set(ends) <= set(facet))]
-        for ends in topology[1]
-    ]
 
     powers = _powers(cell, dim, degree)
     samples = basix.make_quadrature(cell, 2 * degree + 2)[0]
@@ -80,7 +77,8 @@ def create_reference(
         len(vertices),
         (float(midpoint[0]), float(midpoint[1]), float(midpoint[2])),
         np.array(facets),
-        np.array(edges),
+        np.array([sum(1 << v for v in facet) for facet in topology[-2]]),
+        np.array(topology[1]),
         entities,
         powers,
         np.ascontiguousarray(np.linalg.lstsq(values, basis)[0]),

@@ -73,3 +73,10 @@ def substitute(factor: np.ndarray, n: int, rows: np.ndarray, count: int, backwar
             lower, lower, mode, plain, size, number, _ref(1.0),
             factor.ctypes, stride, rows.ctypes, width,
         )  # fmt: skip
+
+
+@helper
+def solve_rows(factor: np.ndarray, n: int, rows: np.ndarray, count: int) -> None:
+    """Replace each of the first ``count`` rows b by K^-1 b."""
+    for step in range(2):
+        substitute(factor, n, rows, count, step == 1)

@@ -25,6 +25,20 @@ def private(comm: MPI.Comm) -> MPI.Comm:
     return duplicate  # type: ignore[return-value]
 
 
+def enclosing(first: MPI.Comm, second: MPI.Comm) -> MPI.Comm:
+    """The private communicator of the one that has all ranks of both. Collective on both."""
+    small, large = sorted((first, second), key=lambda comm: comm.size)
+    groups = small.Get_group(), large.Get_group()
+    nested = MPI.UNDEFINED not in groups[0].Translate_ranks(None, groups[1])
+    for group in groups:
+        group.Free()
+    if not all([reduce(private(comm), nested, MPI.LAND) for comm in (first, second)]):
+        raise ValueError(
+            "the meshes' communicators overlap only in part: one must have all ranks of the other"
+        )
+    return private(large)
+
+
 def reduce(comm: MPI.Comm, values: np.typing.ArrayLike, op: MPI.Op = MPI.SUM) -> np.ndarray:
     """Element-wise reduction of a small array, to every rank. Collective."""
     result = np.array(values, order="C")
@@ -41,6 +55,11 @@ def agreed(comm: MPI.Comm) -> Iterator[None]:
         yield
     except Exception as caught:
         error = caught
+    raise_first(comm, error)
+
+
+def raise_first(comm: MPI.Comm, error: Exception | None) -> None:
+    """If any rank has an error, raise the first such rank's on all. Collective."""
     first = int(reduce(comm, comm.size if error is None else comm.rank, MPI.MIN))
     if first < comm.size:
         shared = comm.bcast(error, first) if comm.size > 1 else None

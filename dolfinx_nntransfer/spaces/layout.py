@@ -57,7 +57,7 @@ class Leaf:
             return array.reshape(-1, self.width)[nodes]
         return array.take(self.positions[nodes])
 
-    def write(self, array: np.ndarray, nodes: np.ndarray | slice, rows: np.ndarray) -> None:
+    def write(self, array: np.ndarray, nodes: np.ndarray | slice, rows: Any) -> None:
         """Set the rows of some nodes."""
         if self.positions is None:
             array.reshape(-1, self.width)[nodes] = rows

@@ -31,7 +31,6 @@ class MeshArrays:
         box: (low, high) of the whole mesh.
         slack: Distances up to this are rounding.
         regions: An index from 0 for each cell. Cells of different regions do not touch.
-        fault: Why this rank's part cannot be used, or None.
     """
 
     def __init__(self, mesh: Mesh) -> None:
@@ -48,14 +47,9 @@ class MeshArrays:
         self.cells = Cells(x, np.array(geometry_dofmap(mesh)), create_reference(*self._kind))
         self.num_owned = topology.index_map(self.dim).size_local
         self.regions = np.zeros(len(self.cells.nodes), np.int32)
+        self.num_regions = 1
 
-        self._boxes, degenerate, extremes = cell_boxes(self.cells)
-        self.fault = None
-        if not np.isfinite(x).all():
-            self.fault = "has coordinates that are not finite"
-        elif degenerate >= 0:
-            where = x[self.cells.nodes[degenerate]].mean(0)[: self.gdim].tolist()
-            self.fault = f"has a degenerate cell, with no volume, at {where}"
+        self._boxes, self._degenerate, extremes = cell_boxes(self.cells)
         sign = np.repeat([-1.0, 1.0], 3)
         self.box = sign * reduce(self.comm, sign * extremes, MPI.MAX)
         self.keys = point_keys(x, self.box)
@@ -63,6 +57,16 @@ class MeshArrays:
         self.slack = float(
             max(_ROUNDINGS * rounding, _RESOLUTION * (self.box[3:] - self.box[:3]).max())
         )
+
+    def check(self, role: str) -> None:
+        """Raise if this rank's part cannot be used."""
+        if not np.isfinite(self.cells.x).all():
+            raise ValueError(f"the {role} mesh has coordinates that are not finite")
+        if self._degenerate >= 0:
+            where = self.cells.x[self.cells.nodes[self._degenerate]].mean(0)[: self.gdim].tolist()
+            raise ValueError(f"the {role} mesh has a degenerate cell, with no volume, at {where}")
+        if not (self.box[:3] <= self.box[3:]).all() and role == "source":
+            raise ValueError("the source mesh has no cells")
 
     @functools.cached_property
     def node_numbering(self) -> Numbering:

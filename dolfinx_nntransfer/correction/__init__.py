@@ -1,0 +1,1 @@
+"""What the network adds to the finite element value: patches, fits and the limiter."""

@@ -1,0 +1,126 @@
+"""From the finite element values at hosted points to the corrected ones."""
+
+import numpy as np
+import scipy.sparse
+
+from dolfinx_nntransfer.correction.bends import Bends
+from dolfinx_nntransfer.correction.fits import Problem, Raw, fit_once
+from dolfinx_nntransfer.correction.graph import Graph, create_graph, find_seeds
+from dolfinx_nntransfer.correction.halo import create_piece
+from dolfinx_nntransfer.correction.limiter import Sites, limit
+from dolfinx_nntransfer.correction.lists import invert
+from dolfinx_nntransfer.correction.patches import find_clusters, grow_patches, patch_sizes
+from dolfinx_nntransfer.correction.polynomials import polynomial_count
+from dolfinx_nntransfer.correction.stored import Weights
+from dolfinx_nntransfer.geometry.keys import fraction
+from dolfinx_nntransfer.geometry.placement import NEAR, Placement
+from dolfinx_nntransfer.geometry.reference import Reference
+from dolfinx_nntransfer.geometry.vectors import dot, row, subtract
+from dolfinx_nntransfer.jit import kernel
+from dolfinx_nntransfer.networks.local import UNITS
+from dolfinx_nntransfer.spaces.layout import Leaf
+from dolfinx_nntransfer.spaces.meshes import MeshArrays
+from dolfinx_nntransfer.spaces.probes import Probes
+
+# From this degree on, interpolating back and forth amplifies errors, so the result is s(x) itself.
+_UNSTABLE_DEGREE = 3
+# A point within this share of a cell from a facet lies on it.
+_ON_FACET = 1e-6
+
+
+class Clusters:
+    """A source leaf, connected and clustered. Creating it is collective."""
+
+    def __init__(self, mesh: MeshArrays, leaf: Leaf) -> None:
+        self.mesh, self.basis, self.sizes = mesh, leaf.basis, patch_sizes(mesh, leaf.basis)
+        piece = create_piece(mesh, leaf, self.sizes.halo)
+        self.numbering, self.graph = piece.numbering, create_graph(piece, mesh, leaf.basis)
+        self.seed_keys = find_seeds(self.graph, piece, self.sizes.hops)
+        self.seeds = find_clusters(self.graph, self.seed_keys)
+
+
+class Corrector:
+    """Patches and bends for the points that this rank hosts. Creating it is collective.
+
+    Attributes:
+        nodes: The nodes whose values it reads, in the clusters' numbering.
+    """
+
+    def __init__(self, clusters: Clusters, hosted: Placement, probes: Probes, store: bool) -> None:
+        """With ``store``, solve for the weights now; else fit in each call."""
+        mesh, basis, graph = clusters.mesh, clusters.basis, clusters.graph
+        seed_of, faces = np.empty(len(hosted.cells), np.int32), np.empty(len(hosted.cells), np.uint8)
+        _assign(graph, clusters.seeds, mesh.cells.reference, hosted, mesh.slack, seed_of, faces)
+        points = invert(seed_of[:, None], len(graph.keys))
+        seeds = np.flatnonzero(np.diff(points.starts))
+        points = points._replace(starts=np.append(points.starts[seeds], len(points.items)))
+        patches = grow_patches(graph, clusters.seed_keys, seeds, clusters.sizes, mesh.dim)
+
+        vertices = patches.vertices.union(np.arange(len(seeds)), len(graph.keys))
+        self._bends = Bends(graph, vertices, basis.degree, mesh.dim, mesh.gdim)
+        self.nodes = self._bends.nodes
+        self._graph, self._vertices, order = graph, patches.vertices, points.items
+        cells, faces, beyond = hosted.cells[order], faces[order], hosted.state[order] == NEAR
+        self._sites = Sites(points, cells, faces, beyond, basis.masks, basis.degree, basis.element is None)
+        degree = max(3, basis.degree + 1)
+        problem = Problem(
+            graph, patches, points, hosted.cells, hosted.x, probes.weights[:, 0], mesh.dim, mesh.gdim,
+            *UNITS[mesh.dim], float(basis.degree < _UNSTABLE_DEGREE),
+            degree, polynomial_count(degree, mesh.dim),
+        )  # fmt: skip
+        self._fit = Weights(problem) if store else problem
+
+    def __call__(
+        self, table: np.ndarray, values: np.ndarray, given: tuple[np.ndarray, np.ndarray] | None = None
+    ) -> np.ndarray:
+        """Correct values, (points, columns), in place from real samples, (nodes, columns).
+
+        ``given`` replaces the local networks by another's raw corrections and error per column.
+        Returns the totals of `limit`.
+        """
+        points, columns = self._sites.points, table.shape[1]
+        raw = Raw(np.zeros((len(points.items), columns)), np.empty((len(points.starts) - 1, columns, 3)))
+        if isinstance(self._fit, Weights):
+            self._fit.apply(table, raw)
+        else:
+            fit_once(self._fit, table, raw, solve=given is None)
+        if given is not None:
+            raw.corrections[:], raw.patches[:, :, 2] = given[0][points.items], given[1]
+        rough = self._bends(table)
+        return limit(self._graph, self._vertices, self._sites, table, rough, raw, values)
+
+    def matrix(self, points: int) -> scipy.sparse.coo_array:
+        """The stored raw correction of one column, (points, nodes)."""
+        assert isinstance(self._fit, Weights)
+        return self._fit.matrix(points, len(self._graph.x))
+
+
+@kernel
+def _assign(
+    graph: Graph,
+    seeds: np.ndarray,
+    reference: Reference,
+    hosted: Placement,
+    slack: float,
+    seed_of: np.ndarray,
+    faces: np.ndarray,
+) -> None:
+    """Each point's seed, that of the nearest vertex of its host, or -1 at a node; and its face."""
+    corners = reference.corners
+    for p in range(len(seed_of)):
+        cell, X, face, best, outer = hosted.cells[p], row(hosted.X, p), 255, -1.0, 0
+        for j in range(corners):
+            vertex, nearness = graph.cell_vertices[cell, j], 1.0
+            for f in range(len(reference.facets)):
+                depth = reference.facets[f, 3] - dot(row(reference.facets, f), X)
+                nearness *= 1.0 if reference.members[f] >> j & 1 else max(depth, 0.0)
+                face &= reference.members[f] if depth < _ON_FACET else 255
+            nearness += 1e-5 * fraction(graph.keys[vertex])
+            if nearness > best:
+                best, seed_of[p] = nearness, seeds[vertex]
+            outer |= graph.on_boundary[vertex] << j
+        faces[p] = face if face != 255 and face | outer == outer else 0
+        for j in range(graph.cell_nodes.shape[1]):
+            gap = subtract(row(hosted.x, p), row(graph.x, np.int64(graph.cell_nodes[cell, j])))
+            if dot(gap, gap) <= slack * slack:
+                seed_of[p] = -1

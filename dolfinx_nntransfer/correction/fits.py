@@ -1,0 +1,232 @@
+"""Fitting the local network on each patch, and what it adds at the patch's points.
+
+For a point x in a cell with basis b, the raw correction is
+
+    s(x) - sum_j b_j (u_j - residual * (u_j - s(x_j))).
+
+With ``residual`` 1 this is s - I_h s, which vanishes at the nodes. With 0 the result is s(x)
+itself, which is steadier for elements whose own interpolation amplifies errors.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dolfinx_nntransfer.correction.graph import Graph
+from dolfinx_nntransfer.correction.lists import Lists, length, span
+from dolfinx_nntransfer.correction.patches import Patches
+from dolfinx_nntransfer.correction.polynomials import gather, orthonormalise, polynomial_count
+from dolfinx_nntransfer.jit import helper, kernel
+from dolfinx_nntransfer.networks.lapack import solve_rows
+from dolfinx_nntransfer.networks.local import (
+    factorise,
+    fit_frame,
+    in_frame,
+    padded,
+    to_frame,
+    unit_row,
+)
+from dolfinx_nntransfer.parallel.threads import in_threads, serial_blas
+
+# Samples whose leave-one-out error is taken: more are slower to reuse, fewer see less.
+CHECKS = 16
+# Right-hand sides solved at once.
+BATCH = 64
+# A patch determines a polynomial if this share of it is left after taking out the lower ones.
+_DETERMINED = 0.02
+# Beyond this squared radius in its frame, a patch knows nothing of a point.
+_REACH2 = 2.5
+
+
+class Problem(NamedTuple):
+    """The patches, the points in each, and the network's settings."""
+
+    graph: Graph
+    patches: Patches
+    points: Lists  # For each patch.
+    cells: np.ndarray  # For each point, its host,
+    x: np.ndarray  # its position,
+    basis: np.ndarray  # and the host's basis there.
+    dim: int
+    gdim: int
+    narrow: float
+    ridge: float
+    residual: float
+    needed_degree: int  # A patch must determine the polynomials of this degree,
+    needed_terms: int  # which are this many.
+
+
+class Raw(NamedTuple):
+    """What the limiter starts from."""
+
+    corrections: np.ndarray  # (points in the order of the patches, columns)
+    patches: np.ndarray  # (patches, columns, 3): least and largest sample, leave-one-out error.
+
+
+class Work(NamedTuple):
+    """One thread's space for one patch. Samples are in reverse, with the checked ones last."""
+
+    nodes: np.ndarray
+    slots: np.ndarray  # The inverse of `nodes`.
+    z: np.ndarray
+    frame: np.ndarray
+    factor: np.ndarray
+    rows: np.ndarray
+    row: np.ndarray
+    q: np.ndarray
+    last: np.ndarray
+
+
+def create_work(problem: Problem, columns: int) -> Work:
+    """Space for the largest patch."""
+    width = padded(int(np.diff(problem.patches.samples.starts).max(initial=0)))
+    terms = polynomial_count(problem.needed_degree, problem.gdim) + 1
+    return Work(
+        np.empty(width, np.int32),
+        np.empty(len(problem.graph.x), np.int32),
+        np.zeros((3, width)),
+        np.empty((7, 3)),
+        np.empty((width, width)),
+        np.empty((max(BATCH, columns), width)),
+        np.empty(width),
+        np.empty((terms, width)),
+        np.empty(terms, int),
+    )
+
+
+@helper
+def check_count(patches: Patches, p: int) -> int:
+    """How many of a patch's inner samples are checked."""
+    return min(CHECKS, patches.inner[p], length(patches.samples, p))
+
+
+@helper
+def prepare(problem: Problem, p: int, work: Work) -> bool:
+    """Factorise a patch; False if it is too thin to tell more than the mesh does."""
+    graph, patches, z = problem.graph, problem.patches, work.z
+    start, n = patches.samples.starts[p], length(patches.samples, p)
+    if n < max(problem.needed_terms, 1):
+        return False
+    nodes, checks = work.nodes, check_count(patches, p)
+    for i in range(n):
+        nodes[n - 1 - i] = patches.samples.items[start + i]
+    for k in range(checks):
+        i, j = n - 1 - k, n - 1 - k * patches.inner[p] // checks
+        nodes[i], nodes[j] = nodes[j], nodes[i]
+    for i in range(n):
+        work.slots[nodes[i]] = i
+    gather(graph.x, work.nodes, 0, n, z)
+    outer = 0
+    for at in span(patches.vertices, p):
+        outer += graph.on_boundary[patches.vertices.items[at]]
+    if outer == length(patches.vertices, p):
+        return False
+    if outer:
+        degree = problem.needed_degree
+        rank = orthonormalise(z, n, problem.gdim, degree, _DETERMINED, work.q, work.last)
+        if rank < problem.needed_terms:
+            return False
+    fit_frame(z, n, problem.dim, work.frame)
+    to_frame(work.frame, z, n)
+    return factorise(z, n, problem.narrow, problem.ridge, work.factor)
+
+
+@helper
+def features(problem: Problem, point: int, n: int, work: Work, row: np.ndarray) -> bool:
+    """The row f with raw correction f . w - b . u, for output weights w; False if out of reach."""
+    graph, x = problem.graph, problem.x
+    z = in_frame(work.frame, x[point, 0], x[point, 1], x[point, 2])
+    unit_row(z, work.z, 0, n, problem.narrow, row)
+    for j in range(problem.basis.shape[1]):  # u_j - s(x_j) is the ridge times w_j.
+        slot = work.slots[graph.twins[graph.cell_nodes[problem.cells[point], j]]]
+        row[slot] += problem.residual * problem.ridge * problem.basis[point, j]
+    return z[0] * z[0] + z[1] * z[1] + z[2] * z[2] <= _REACH2
+
+
+@helper
+def centre(
+    table: np.ndarray, c: int, nodes: np.ndarray, start: int, n: int, row: np.ndarray, raw: Raw, p: int
+) -> float:
+    """Put column c of ``nodes[start:start + n]``, less its mean, in ``row``; return the mean.
+
+    Also notes the range of patch p, and an infinite error.
+    """
+    low, high, total = np.inf, -np.inf, 0.0
+    level = table[nodes[start], c] if n else 0.0
+    for i in range(n):
+        value = table[np.uint32(nodes[np.uint64(start + i)]), c]
+        low, high, row[i] = min(low, value), max(high, value), value - level
+        total += value - level
+    mean = total / max(n, 1)
+    for i in range(n):
+        row[i] -= mean
+    raw.patches[p, c, 0], raw.patches[p, c, 1], raw.patches[p, c, 2] = low, high, np.inf
+    return level + mean
+
+
+def fit_once(problem: Problem, table: np.ndarray, raw: Raw, solve: bool = True) -> None:
+    """Fit every patch to real values, (nodes, columns), and keep no factor.
+
+    Without ``solve``, only the patches' ranges are found.
+    """
+
+    def run(start: int, stop: int) -> None:
+        work = create_work(problem, table.shape[1])
+        _fit_once(problem, table, solve, start, stop, work, np.empty(table.shape[1]), raw)
+
+    with serial_blas():
+        in_threads(run, len(problem.patches.inner), seconds_per_patch(problem))
+
+
+def seconds_per_patch(problem: Problem) -> float:
+    """Roughly what a factorisation costs."""
+    return 7e-9 * (len(problem.patches.samples.items) / max(len(problem.patches.inner), 1)) ** 2
+
+
+@kernel
+def _fit_once(
+    problem: Problem,
+    table: np.ndarray,
+    solve: bool,
+    first: int,
+    end: int,
+    work: Work,
+    means: np.ndarray,
+    raw: Raw,
+) -> None:
+    graph, samples, columns = problem.graph, problem.patches.samples, table.shape[1]
+    weights, factor, row = work.rows, work.factor, work.row
+    for p in range(first, end):
+        n, fitted = length(samples, p), solve and prepare(problem, p, work)
+        nodes, start = (work.nodes, 0) if fitted else (samples.items, samples.starts[p])
+        for c in range(columns):
+            means[c] = centre(table, c, nodes, start, n, weights[c], raw, p)
+        if not fitted:
+            continue
+        solve_rows(factor, n, weights, columns)
+
+        # Leaving out sample i errs by w_i / (K^-1)_ii, and (K^-1)_ii = |R^-T e_i|^2.
+        checked = n - check_count(problem.patches, p)
+        for i in range(checked, n):
+            diagonal = 0.0
+            for j in range(i, n):
+                total = 1.0 * (j == i)
+                for k in range(i, j):
+                    total -= factor[k, j] * row[k]
+                row[j] = total / factor[j, j]
+                diagonal += row[j] ** 2
+            for c in range(columns):
+                so_far = raw.patches[p, c, 2] if i > checked else 0.0
+                raw.patches[p, c, 2] = max(so_far, abs(weights[c, i]) / diagonal)
+
+        for at in span(problem.points, p):
+            point = np.int64(problem.points.items[at])
+            known = features(problem, point, n, work, row)
+            for c in range(columns if known else 0):
+                total = 0.0
+                for i in range(n):
+                    total += row[i] * weights[c, i]
+                for j in range(problem.basis.shape[1]):
+                    node = graph.twins[graph.cell_nodes[problem.cells[point], j]]
+                    total -= problem.basis[point, j] * (table[node, c] - means[c])
+                raw.corrections[at, c] = total

@@ -1,0 +1,151 @@
+"""Limiting the raw correction, per column, so that peaks get through and ringing does not.
+
+A patch's *doubt* is how far its network may be off: its leave-one-out error, or a bend that stands
+far above the calm (a kink or a jump). All steps are continuous in the values.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dolfinx_nntransfer.correction.bends import UNKNOWN, Roughness
+from dolfinx_nntransfer.correction.fits import Raw
+from dolfinx_nntransfer.correction.graph import Graph
+from dolfinx_nntransfer.correction.lists import Lists, span
+from dolfinx_nntransfer.jit import helper, kernel
+from dolfinx_nntransfer.parallel.threads import in_threads
+
+# For each factor, more lets more correction through, and more ringing.
+_CAP = 4.0  # A correction may be this many least bends of its cell, if the doubt is smaller.
+_CREASE = 40.0  # A bend beyond this many calms is a kink or a jump.
+_EXACT = 300.0  # No correction exceeds this many calms: what the source holds arrives exactly.
+_RESOLVED = 0.3  # A least bend beyond this share of the patch's range is a wave too short to see.
+# For this one, less: a correction beyond this many doubts needs no cap.
+_CLEAR = 5.0
+# Boundary values that differ by less than this share of the patch's range are one constant.
+_LEVEL = 1e-8
+# A point counts as limited if it loses this share of its correction, and of the patch's range.
+_NOTICEABLE, _NEGLIGIBLE = 1e-2, 1e-6
+
+
+class Sites(NamedTuple):
+    """The points to correct, in the order of the patches."""
+
+    points: Lists  # For each patch.
+    cells: np.ndarray  # For each site, its host;
+    faces: np.ndarray  # a bit for each vertex of the piece of boundary that it lies on or beyond;
+    beyond: np.ndarray  # and whether it lies beyond the host.
+    masks: np.ndarray  # See `Basis`.
+    degree: int
+    extrapolates: bool  # Whether the element has no values of its own between its nodes.
+
+
+def limit(
+    graph: Graph, vertices: Lists, sites: Sites, table: np.ndarray, rough: Roughness, raw: Raw,
+    values: np.ndarray,
+) -> np.ndarray:  # fmt: skip
+    """Add limited corrections to finite element values, (points, columns).
+
+    Returns:
+        The number of values that were limited, and the sum of their squared error estimates.
+    """
+    totals = np.zeros((len(raw.patches), 2))
+
+    def run(start: int, stop: int) -> None:
+        _limit(graph, vertices, sites, table, rough, raw, start, stop, values, totals)
+
+    in_threads(run, len(totals), 3e-8 * raw.corrections.size / max(len(totals), 1))
+    return totals.sum(0)
+
+
+@helper
+def _clip(value: float, low: float, high: float) -> float:
+    return min(max(value, low), high)
+
+
+@helper
+def _towards(anchor: float, value: float, doubt: float) -> float:
+    """``anchor`` if ``value`` is within two doubts of it, ``value`` from four doubts on."""
+    room = 2 * max(abs(value - anchor) - 2 * doubt, 0.0)
+    return _clip(value, anchor - room, anchor + room)
+
+
+@kernel
+def _limit(
+    graph: Graph,
+    vertices: Lists,
+    sites: Sites,
+    table: np.ndarray,
+    rough: Roughness,
+    raw: Raw,
+    first: int,
+    end: int,
+    values: np.ndarray,
+    totals: np.ndarray,
+) -> None:
+    for p in range(first, end):
+        for c in range(table.shape[1]):
+            bends, calms = rough.bend[c], rough.calm[c]
+            floor, ceiling, patch_doubt = raw.patches[p, c, 0], raw.patches[p, c, 1], raw.patches[p, c, 2]
+            for at in span(vertices, p):
+                vertex = np.uint32(vertices.items[at])
+                patch_doubt = max(patch_doubt, bends[vertex] - _CREASE * calms[vertex])
+            extent, limited, squares = max(ceiling - floor, 0.0), 0, 0.0
+            for at in span(sites.points, p):
+                point, cell = np.uint32(sites.points.items[at]), np.uint32(sites.cells[at])
+                low, high, least, most, calm = np.inf, -np.inf, np.inf, 0.0, np.inf
+                for j in range(graph.cell_nodes.shape[1]):
+                    value = table[np.uint32(graph.cell_nodes[cell, j]), c]
+                    low, high = min(low, value), max(high, value)
+                for j in range(graph.cell_vertices.shape[1]):
+                    vertex = np.uint32(graph.cell_vertices[cell, j])
+                    least = min(least, np.inf if bends[vertex] == UNKNOWN else bends[vertex])
+                    most, calm = max(most, bends[vertex]), min(calm, calms[vertex])
+                least = min(least, most)
+                cap = _CAP * least
+                doubt = max(patch_doubt, 20 * (least - _RESOLVED * extent))
+
+                plain = base = values[point, c]
+                if sites.beyond[at] or sites.extrapolates:
+                    base = _towards(_clip(plain, low, high), plain, min(doubt, cap))
+                wish = raw.corrections[at, c]
+                reach = _clip(4 * (cap - doubt), 0.0, cap) + 2 * max(abs(wish) - _CLEAR * doubt, 0.0)
+                if not sites.beyond[at]:
+                    reach = min(reach, _EXACT * calm)
+                correction = _clip(plain + wish - base, -reach, reach)
+                slack = 2 * max(abs(correction) - doubt, 0.0)
+                value = _clip(base + correction, min(low, base) - slack, max(high, base) + slack)
+                value = _towards(_clip(value, min(floor, base), max(ceiling, base)), value, doubt)
+                if sites.faces[at]:
+                    level = _level(graph, sites, at, table, c, _LEVEL * extent)
+                    if level == level:
+                        value = _towards(level, value, 2 * doubt) if sites.beyond[at] else plain
+                values[point, c] = value
+                limited += abs(plain + wish - value) > _NOTICEABLE * abs(wish) + _NEGLIGIBLE * extent
+                squares += min(doubt, most) ** 2
+            totals[p, 0] += limited
+            totals[p, 1] += squares
+
+
+@helper
+def _level(graph: Graph, sites: Sites, at: int, table: np.ndarray, c: int, tolerance: float) -> float:
+    """The constant that a site's piece of boundary holds, or NaN.
+
+    A few equal values may be chance; a constant has more round one vertex than a polynomial could.
+    """
+    cell, face, level = sites.cells[at], sites.faces[at], np.nan
+    for j in range(graph.cell_nodes.shape[1]):
+        if sites.masks[j] | face == face:
+            value = table[graph.cell_nodes[cell, j], c]
+            if abs(value - level) > tolerance:
+                return np.nan
+            level = value
+    for j in range(graph.cell_vertices.shape[1]):
+        if face >> j & 1:
+            equal = 0
+            for place in span(graph.stars, np.int64(graph.cell_vertices[cell, j])):
+                node = graph.stars.items[place]
+                equal += graph.twins[node] == node and abs(table[node, c] - level) <= tolerance
+            if equal >= sites.degree + 2:
+                return level
+    return np.nan

@@ -1,0 +1,213 @@
+"""The raw correction and the leave-one-out errors as stored weights, for reuse.
+
+Reuse is bound by memory, so weights are single precision. The linear part of a patch's values is
+taken out first, in double precision, and comes back through extra columns: rounding is then
+relative to the little that is left.
+
+A patch with n samples holds rows of ``_width(n)`` numbers: first its linear polynomials, then a
+row for each check, then one for each point. The last two kinds end in their products with the first.
+"""
+
+import numpy as np
+import scipy.sparse
+
+from dolfinx_nntransfer.correction.fits import (
+    CHECKS,
+    Problem,
+    Raw,
+    Work,
+    centre,
+    check_count,
+    create_work,
+    features,
+    prepare,
+    seconds_per_patch,
+)
+from dolfinx_nntransfer.correction.lists import Lists, length
+from dolfinx_nntransfer.correction.patches import Patches
+from dolfinx_nntransfer.correction.polynomials import orthonormalise
+from dolfinx_nntransfer.jit import helper, kernel
+from dolfinx_nntransfer.networks.lapack import solve_rows
+from dolfinx_nntransfer.parallel.threads import in_threads, serial_blas
+
+
+class Weights:
+    """The weights of all patches. Puts the patches' samples in the order of the weights."""
+
+    def __init__(self, problem: Problem) -> None:
+        patches, points, self._linear = problem.patches, problem.points, problem.gdim
+        self._patches, self._points = patches, points
+        counts = np.diff(patches.samples.starts)
+        widths = _width.py_func(counts)
+        self._widest = int(widths.max(initial=0))
+        rows = self._linear + CHECKS + np.diff(points.starts)
+        self._starts = np.concatenate([[0], (rows * widths).cumsum()])
+        self._data = np.zeros(self._starts[-1], np.float32)
+        self._fitted = np.zeros(len(counts), bool)
+
+        def run(start: int, stop: int) -> None:
+            work = create_work(problem, 1)
+            _store(problem, start, stop, work, self._starts, self._data, self._fitted)
+
+        with serial_blas():
+            in_threads(run, len(counts), 3 * seconds_per_patch(problem))
+
+    def _layout(self) -> tuple:
+        return self._patches, self._points, self._linear, self._starts, self._data, self._fitted
+
+    def apply(self, table: np.ndarray, raw: Raw) -> None:
+        """The same as `fit_once`."""
+
+        def run(start: int, stop: int) -> None:
+            work = np.empty(self._widest), np.empty(self._widest, np.float32)
+            _apply(*self._layout(), table, start, stop, *work, raw)
+
+        count = len(self._fitted)
+        in_threads(run, count, 3e-10 * table.shape[1] * len(self._data) / max(count, 1))
+
+    def matrix(self, points: int, nodes: int) -> scipy.sparse.coo_array:
+        """The raw correction of one column, (points, nodes)."""
+        sizes = np.diff(self._patches.samples.starts) * np.diff(self._points.starts) * self._fitted
+        values, (rows, columns) = np.empty(sizes.sum()), np.empty((2, sizes.sum()), np.int32)
+        _entries(*self._layout(), values, rows, columns)
+        return scipy.sparse.coo_array((values, (rows, columns)), shape=(points, nodes))
+
+
+@helper
+def _width(n: int) -> int:
+    return (n + 3 + 7) & -8
+
+
+@kernel
+def _store(
+    problem: Problem,
+    first: int,
+    end: int,
+    work: Work,
+    starts: np.ndarray,
+    data: np.ndarray,
+    fitted: np.ndarray,
+) -> None:
+    graph, samples, linear, rows = problem.graph, problem.patches.samples, problem.gdim, work.rows
+    for p in range(first, end):
+        fitted[p] = prepare(problem, p, work)
+        if not fitted[p]:
+            continue
+        n, checks = length(samples, p), check_count(problem.patches, p)
+        block, width = data[starts[p] : starts[p + 1]], _width(n)
+        for i in range(n):
+            samples.items[samples.starts[p] + i] = work.nodes[i]
+        for m in range(orthonormalise(work.z, n, linear, np.int64(1), 0.0, work.q, work.last) - 1):
+            for i in range(n):
+                block[m * width + i] = work.q[m + 1, i]
+
+        total, base = checks + length(problem.points, p), problem.points.starts[p] - checks
+        for batch in range(0, total, len(rows)):
+            count = min(len(rows), total - batch)
+            for r in range(count):
+                k = batch + r
+                if k < checks or not features(problem, problem.points.items[base + k], n, work, rows[r]):
+                    for i in range(n):
+                        rows[r, i] = k < checks and i == n - 1 - k
+            solve_rows(work.factor, n, rows, count)
+            for r in range(count):
+                k, row, scale = batch + r, rows[r], 1.0
+                if k < checks:
+                    scale = 1 / row[n - 1 - k]
+                elif row[0] != 0:
+                    point = problem.points.items[base + k]
+                    for j in range(problem.basis.shape[1]):
+                        node = graph.twins[graph.cell_nodes[problem.cells[point], j]]
+                        row[work.slots[node]] -= problem.basis[point, j]
+                out = block[(linear + k) * width :]
+                for i in range(n):
+                    out[i] = scale * row[i]
+                for m in range(linear):
+                    product, polynomial = 0.0, block[m * width :]
+                    for i in range(n):
+                        product += row[i] * polynomial[i]
+                    out[n + m] = scale * product
+
+
+@kernel
+def _apply(
+    patches: Patches,
+    points: Lists,
+    linear: int,
+    starts: np.ndarray,
+    data: np.ndarray,
+    fitted: np.ndarray,
+    table: np.ndarray,
+    first: int,
+    end: int,
+    values: np.ndarray,
+    singles: np.ndarray,
+    raw: Raw,
+) -> None:
+    samples = patches.samples
+    for p in range(first, end):
+        n, checks = length(samples, p), check_count(patches, p)
+        block, width = data[starts[p] : starts[p + 1]], _width(n)
+        for c in range(table.shape[1]):
+            centre(table, c, samples.items, samples.starts[p], n, values, raw, p)
+            if not fitted[p]:
+                continue
+            for i in range(n, width):
+                values[i] = 0.0
+            for m in range(linear):
+                product, polynomial = 0.0, block[m * width :]
+                for i in range(width):
+                    product += polynomial[i] * values[i]
+                for i in range(width):
+                    values[i] -= product * polynomial[i]
+                values[n + m] = product
+            scale, error = max(raw.patches[p, c, 1] - raw.patches[p, c, 0], 1e-300), 0.0
+            inverse = 1 / scale
+            for i in range(width):
+                singles[i] = values[i] * inverse
+            for k in range(checks + length(points, p)):
+                total, row = np.float32(0), block[(linear + k) * width :]
+                for i in range(width):
+                    total += row[i] * singles[i]
+                if k < checks:
+                    error = max(error, scale * abs(total))
+                else:
+                    raw.corrections[points.starts[p] + k - checks, c] = scale * total
+            raw.patches[p, c, 2] = error
+
+
+@kernel
+def _entries(
+    patches: Patches,
+    points: Lists,
+    linear: int,
+    starts: np.ndarray,
+    data: np.ndarray,
+    fitted: np.ndarray,
+    values: np.ndarray,
+    rows: np.ndarray,
+    columns: np.ndarray,
+) -> None:
+    """The weights that `_apply` amounts to, with the linear part and the mean folded in."""
+    at = 0
+    for p in range(len(fitted)):
+        n, checks = length(patches.samples, p), check_count(patches, p)
+        block, width = data[starts[p] : starts[p + 1]], _width(n)
+        nodes = patches.samples.items[patches.samples.starts[p] :]
+        for k in range(length(points, p) if fitted[p] else 0):
+            row, out = block[(linear + checks + k) * width :], values[at:]
+            for i in range(n):
+                out[i] = row[i]
+                rows[at + i], columns[at + i] = points.items[points.starts[p] + k], nodes[i]
+            for m in range(linear - 1, -1, -1):
+                factor, polynomial = np.float64(row[n + m]), block[m * width :]
+                for i in range(n):
+                    factor -= out[i] * polynomial[i]
+                for i in range(n):
+                    out[i] += factor * polynomial[i]
+            mean = 0.0
+            for i in range(n):
+                mean += out[i] / n
+            for i in range(n):
+                out[i] -= mean
+            at += n
