@@ -6,21 +6,33 @@ from mpi4py import MPI
 
 import numpy as np
 
+from dolfinx_nntransfer.geometry.keys import mix, point_keys
+from dolfinx_nntransfer.jit import kernel
 from dolfinx_nntransfer.parallel.communicators import reduce
+from dolfinx_nntransfer.parallel.exchange import Exchange
 
-# Points closer than this share of the bounding box count as one. Finer grids resolve stronger
-# grading, but tell apart more of the repeats that differ only by rounding.
-QUANTUM = 2.0**-36
 # A side of the bounding box below this share of the longest may be only rounding.
 _FLAT = 1e-6
 
 
+def in_3d(array: np.ndarray, axes: int = 1) -> np.ndarray:
+    """A copy with the last ``axes`` axes padded with zeros to length 3, as kernels take them."""
+    result = np.zeros(array.shape[: array.ndim - axes] + (3,) * axes)
+    result[tuple(map(slice, array.shape))] = array
+    return result
+
+
 def scramble(keys: np.ndarray, salt: int = 0) -> np.ndarray:
-    """A one-to-one hash of 64-bit keys (SplitMix64), different for each salt."""
-    keys = keys + np.uint64((salt + 1) * 0x9E3779B97F4A7C15 % 2**64)
-    keys = (keys ^ keys >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    keys = (keys ^ keys >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return keys ^ keys >> np.uint64(31)
+    """Other random keys, one to one, and different for each salt."""
+    result = keys + np.uint64((salt + 1) * 0x9E3779B97F4A7C15 % 2**64)
+    _mix_all(result)
+    return result
+
+
+@kernel
+def _mix_all(keys: np.ndarray) -> None:
+    for i in range(len(keys)):
+        keys[i] = mix(keys[i])
 
 
 def joined(comm: MPI.Comm, rows: np.ndarray) -> np.ndarray:
@@ -61,11 +73,8 @@ class Samples:
                 raise ValueError(f"The {name} of {count} of {total} samples are NaN or infinite")
         low = reduce(comm, x.min(0, initial=np.inf), MPI.MIN)
         high = reduce(comm, x.max(0, initial=-np.inf), MPI.MAX)
-        keys = np.zeros(len(x), np.uint64)
-        samples = cls(comm, x, values, keys, low, high)
-        for column in np.rint(samples.unit(x) / QUANTUM).astype(np.uint64).T:
-            keys[:] = scramble(keys ^ column, seed)
-        return samples
+        keys = point_keys(in_3d(x), in_3d(np.array([low, high])).ravel())
+        return cls(comm, x, values, scramble(keys, seed), low, high)
 
     @property
     def size(self) -> float:
@@ -108,3 +117,15 @@ class Samples:
         mine = np.unique(self.keys, return_index=True)[1][:count]
         keys, first = np.unique(joined(self.comm, self.keys[mine]), return_index=True)
         return keys[:count], joined(self.comm, self.x[mine])[first[:count]]
+
+    def distinct(self, weights: np.ndarray) -> "Samples":
+        """One sample for each key, with the weighted mean of its values, on a rank that had it."""
+        exchange = Exchange(self.comm, (self.keys % np.uint64(self.comm.size)).astype(int))
+        keys, values, weights = map(exchange.forward, (self.keys, self.values, weights))
+        _, first, group = np.unique(keys, return_index=True, return_inverse=True)
+        shares = weights / np.bincount(group, weights)[group]
+        means, kept = values.copy(), np.zeros(len(keys), bool)
+        for mean, column in zip(means.T, values.T):  # As differences, so that equal values stay.
+            mean[first] += np.bincount(group, shares * (column - column[first][group]))
+        kept[first] = True
+        return replace(self, values=exchange.backward(means)).where(exchange.backward(kept))

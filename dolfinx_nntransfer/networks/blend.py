@@ -1,0 +1,236 @@
+"""Local networks, joined into one smooth function by a partition of unity.
+
+Sample i carries the bump w_i = strength_i (1 - |A_i (y - y_i)|^2)_+^power and belongs to one patch.
+The function is sum_i w_i s_patch(i) / sum_i w_i, wherever a bump reaches. With z = F (y - c) in the
+frame of its patch,
+
+    s = a . z + b + sum_j weights_j (exp(-r^2) + narrow exp(-rate r^2) + cubic (1 + z . z_j)^3),
+
+where r = |z - z_j|. Here y = (x - origin) / size, padded to three coordinates.
+"""
+
+import functools
+import weakref
+from typing import NamedTuple
+
+from mpi4py import MPI
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from dolfinx_nntransfer.geometry.routing import Router
+from dolfinx_nntransfer.geometry.tree import STACK, Tree, create_tree, distance2, next_leaf
+from dolfinx_nntransfer.geometry.vectors import Vector, add, combine, dot, project, row, subtract
+from dolfinx_nntransfer.jit import helper, kernel
+from dolfinx_nntransfer.networks.layers import blocks
+from dolfinx_nntransfer.networks.local import gaussian, in_frame
+from dolfinx_nntransfer.networks.neighbors import norm2
+from dolfinx_nntransfer.networks.samples import in_3d, joined
+from dolfinx_nntransfer.parallel.exchange import Exchange
+from dolfinx_nntransfer.parallel.threads import in_threads
+
+# Points evaluated at once, which bounds the temporaries, and the seconds that one takes.
+_CHUNK, _COST = 8192, 2e-6
+
+
+class Patches(NamedTuple):
+    """One rank's patches, under the names that they have in a file."""
+
+    frames: np.ndarray  # (patches, 4, 3): the rows of F, then c.
+    centers: np.ndarray  # (patches, 3, units): z_j. Spare units have no weight.
+    weights: np.ndarray  # (patches, k, units)
+    affine: np.ndarray  # (patches, k, 4): a, then b.
+    counts: np.ndarray  # (patches,): the samples that belong to each, which follow in that order.
+    points: np.ndarray  # (samples, 3): y_i.
+    metrics: np.ndarray  # (samples, 3, 3): A_i, with orthogonal rows.
+    strengths: np.ndarray  # (samples,)
+    constants: np.ndarray  # narrow, rate, cubic, power.
+    origin: np.ndarray  # The d coordinates of the origin, then the size.
+
+    def part(self, index: int, parts: int) -> "Patches":
+        """One of several runs of patches, which are neighbours as they were made."""
+        first, end = (len(self.counts) * i // parts for i in (index, index + 1))
+        mine = slice(self.counts[:first].sum(), self.counts[:end].sum())
+        shares = [a[first:end].copy() for a in self[:5]] + [a[mine].copy() for a in self[5:8]]
+        return Patches(*shares, self.constants, self.origin)
+
+
+class Hits(NamedTuple):
+    """Each pair of a point and a patch with a bump that reaches it."""
+
+    points: np.ndarray
+    patches: np.ndarray
+    weights: np.ndarray  # (pairs, 4): the sum of the patch's bumps, and its gradient.
+
+
+class Blend:
+    """The default model's function. Its methods and its creation are collective on ``comm``."""
+
+    def __init__(self, comm: MPI.Comm, patches: Patches, held_out_error: np.ndarray) -> None:
+        self.comm: MPI.Comm = MPI.COMM_SELF
+        if comm.size > 1:  # Its own, as the function may outlive the mesh and its communicator.
+            self.comm = comm.Dup()
+            weakref.finalize(self, self.comm.free).atexit = False
+        self.patches, self.held_out_error = patches, held_out_error
+        self.dim = len(patches.origin) - 1
+        self.history: dict[str, np.ndarray] = {}
+        self.starts = np.append(0, patches.counts.cumsum())
+        axes = patches.metrics / (patches.metrics**2).sum(2, keepdims=True)
+        half, firsts = np.linalg.norm(axes, axis=1), self.starts[:-1]
+        low = np.minimum.reduceat(patches.points - half, firsts)
+        self._tree = create_tree(
+            np.hstack([low, np.maximum.reduceat(patches.points + half, firsts)])
+        )
+        self._router = Router(comm, self._tree) if comm.size > 1 else None
+
+    def __call__(self, x: np.ndarray, gradient: bool) -> tuple[np.ndarray, np.ndarray]:
+        """Values (m, k) or gradients (m, k, d) at points (m, d), and which points are inside."""
+        y = self.unit(x)
+        if self._router is None:
+            sums = self._sums(y, gradient)
+        else:
+            points, ranks = self._router.pairs(y, 0.0)
+            exchange = Exchange(self.comm, ranks)
+            parts = exchange.backward(self._sums(exchange.forward(y[points]), gradient))
+            sums = np.zeros((len(y), *parts.shape[1:]))
+            np.add.at(sums, points, parts)
+        inside = sums[:, -1, 0] > 0
+        sums /= np.where(inside, sums[:, -1, 0], 1)[:, None, None]
+        if not gradient:
+            return sums[:, :-1, 0], inside
+        slopes = sums[:, :-1, 1:] - sums[:, :-1, :1] * sums[:, -1:, 1:]
+        return slopes[..., : self.dim] / self.patches.origin[-1], inside
+
+    def nearest(self, x: np.ndarray) -> np.ndarray:
+        """The sample nearest to each of the points (m, d)."""
+        y, ranks = self.unit(x), self.comm.size
+        exchange = Exchange(self.comm, np.arange(ranks).repeat(len(y)))
+        found = self._samples.query(exchange.forward(np.tile(y, (ranks, 1))))[1]
+        found = np.vstack([self.patches.points, np.full(3, np.inf)])[found]
+        found = exchange.backward(found).reshape(ranks, len(y), 3)
+        best = found[np.linalg.norm(found - y, axis=2).argmin(0), np.arange(len(y))]
+        return self.patches.origin[:-1] + self.patches.origin[-1] * best[:, : self.dim]
+
+    def gathered(self) -> "Blend":
+        """The whole function on every rank."""
+        if self.comm.size == 1:
+            return self
+        arrays = [joined(self.comm, array) for array in self.patches[:-2]]
+        return Blend(MPI.COMM_SELF, Patches(*arrays, *self.patches[-2:]), self.held_out_error)
+
+    def __reduce__(self) -> tuple:
+        if self.comm.size > 1:
+            raise TypeError(
+                "A surrogate that is spread over ranks cannot be copied: use gathered()"
+            )
+        return Blend, (self.comm, self.patches, self.held_out_error)
+
+    def unit(self, x: np.ndarray) -> np.ndarray:
+        """The coordinates y of points (m, d)."""
+        return in_3d((x - self.patches.origin[:-1]) / self.patches.origin[-1]).clip(-1e9, 1e9)
+
+    def hits(self, y: np.ndarray) -> Hits:
+        """The patches of this rank that reach each point. Not collective."""
+        room, count = -1, 12 * len(y) * bool(len(self.patches.counts))
+        while count > room:
+            room, stack = count, np.empty(STACK, np.int32)
+            hits = Hits(np.empty(room, int), np.empty(room, int), np.empty((room, 4)))
+            count = room and _find_hits(self._tree, self.patches, self.starts, y, stack, hits)
+        return Hits(*(array[:count] for array in hits))
+
+    @functools.cached_property
+    def _samples(self) -> KDTree:
+        return KDTree(self.patches.points)
+
+    def _sums(self, y: np.ndarray, gradient: bool) -> np.ndarray:
+        """Over this rank's patches, sum w s for each component and last sum w; then gradients."""
+        sums = np.zeros((len(y), len(self.held_out_error) + 1, 4 if gradient else 1))
+        order = create_tree(np.hstack([y, y])).order  # Neighbours find their patches in the cache.
+
+        def work(start: int, stop: int) -> None:
+            rows = np.empty((4, self.patches.centers.shape[2]))
+            for part in blocks(stop - start, _CHUNK):
+                chosen = order[start:stop][part]
+                points, totals = y[chosen], np.zeros((len(chosen), *sums.shape[1:]))
+                _add_patches(self.patches, self.hits(points), points, rows, totals)
+                sums[chosen] = totals
+
+        in_threads(work, len(y), _COST)
+        return sums
+
+
+@kernel
+def _find_hits(
+    tree: Tree, patches: Patches, starts: np.ndarray, y: np.ndarray, stack: np.ndarray, hits: Hits
+) -> int:
+    """Write as many hits as fit; return how many there are."""
+    count, power = 0, int(patches.constants[3])
+    for q in range(len(y)):
+        point, stack[0], depth = row(y, q), 0, 1
+        while depth:
+            start, stop, depth = next_leaf(tree, point, 0.0, stack, depth)
+            for p in tree.order[start:stop]:
+                if distance2(tree.boxes, p, point) > 0:
+                    continue
+                weight, slope = 0.0, (0.0, 0.0, 0.0)
+                for i in range(starts[p], starts[p + 1]):
+                    offset = subtract(point, row(patches.points, i))
+                    rest = 1 - norm2(patches.metrics, i, offset)
+                    if rest > 0:
+                        A, factor = patches.metrics[i], patches.strengths[i] * rest ** (power - 1)
+                        rows = row(A, 0), row(A, 1), row(A, 2)
+                        weight += factor * rest
+                        slope = add(
+                            slope, -2 * power * factor, combine(rows, project(rows, offset))
+                        )
+                if weight > 0 and count < len(hits.points):
+                    hits.points[count], hits.patches[count], hits.weights[count, 0] = q, p, weight
+                    for a in range(3):
+                        hits.weights[count, a + 1] = slope[a]
+                count += weight > 0
+    return count
+
+
+@helper
+def _units(
+    z: Vector, centers: np.ndarray, constants: np.ndarray, gradient: bool, rows: np.ndarray
+) -> None:
+    """The units at z to ``rows[0]`` and, if asked, their derivatives by z to ``rows[1:]``."""
+    narrow, rate, cubic = constants[0], constants[1], constants[2]
+    for j in range(centers.shape[1]):
+        center = centers[0, j], centers[1, j], centers[2, j]
+        offset, linear = subtract(z, center), 1 + dot(z, center)
+        wide, thin = gaussian(dot(offset, offset)), narrow * gaussian(rate * dot(offset, offset))
+        rows[0, j] = wide + thin + cubic * linear**3
+        if gradient:
+            for a in range(3):
+                rows[a + 1, j] = (
+                    3 * cubic * linear**2 * center[a] - 2 * (wide + rate * thin) * offset[a]
+                )
+
+
+@kernel
+def _add_patches(
+    patches: Patches, hits: Hits, y: np.ndarray, rows: np.ndarray, sums: np.ndarray
+) -> None:
+    k, terms = patches.weights.shape[1], sums.shape[2]
+    for h in range(len(hits.points)):
+        q, p, weight = hits.points[h], hits.patches[h], hits.weights[h]
+        frame = patches.frames[p]
+        z = in_frame(frame, y[q, 0], y[q, 1], y[q, 2])
+        _units(z, patches.centers[p], patches.constants, terms > 1, rows)
+        for t in range(terms):
+            sums[q, k, t] += weight[t]
+        for c in range(k):
+            slope = row(patches.affine[p], c)
+            for t in range(terms):
+                total = 0.0
+                for j in range(rows.shape[1]):
+                    total += patches.weights[p, c, j] * rows[t, j]
+                if t == 0:
+                    value = total + dot(slope, z) + patches.affine[p, c, 3]
+                    for a in range(terms):
+                        sums[q, c, a] += weight[a] * value
+                else:
+                    for a in range(3):
+                        sums[q, c, a + 1] += weight[0] * (total + slope[t - 1]) * frame[t - 1, a]

@@ -1,0 +1,145 @@
+"""A finite element function as samples for a network."""
+
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import basix
+import numpy as np
+import scipy.sparse
+from dolfinx.fem import Function
+from scipy.spatial.distance import cdist
+
+from dolfinx_nntransfer.parallel.communicators import agreed, reduce
+from dolfinx_nntransfer.spaces.layout import Leaf, create_leaves
+from dolfinx_nntransfer.spaces.meshes import MeshArrays
+from dolfinx_nntransfer.spaces.probes import Probes
+from dolfinx_nntransfer.spaces.quadrature import quadrature
+
+# enrich="auto" takes cells above this multiple of the mean volume. Lower ones fill gaps better,
+# but bring in more of the finite element's interpolation error.
+_LARGE = 4.0
+# The degree of the rule that enriches, by dimension: 5, 16 and 14 points in a simplex.
+_ENRICH_DEGREE = {1: 8, 2: 8, 3: 5}
+# A sample stands for an ellipsoid this many times as large as its cell needs. Shared samples have
+# the mean of several cells' shapes, so need more. Larger ones let a surrogate answer further out.
+_SHARED_MARGIN, _INNER_MARGIN = 2.5, 1.6
+# Ellipsoids are at most this much longer than thick, so that rounding cannot flatten them.
+_ASPECT = 1e7
+
+
+class Cloud(NamedTuple):
+    """Samples from this rank's own cells. A point may come up again, here or on other ranks."""
+
+    x: np.ndarray  # (n, gdim)
+    values: np.ndarray  # (n, value size)
+    shapes: np.ndarray  # (n, gdim, gdim): S of an ellipsoid y^T S^-1 y < 1. They cover the mesh.
+    weights: np.ndarray  # The number of cells that each row speaks for.
+
+
+def sample(u: Function, mesh: MeshArrays, samples: str, enrich: Any, degree: Any) -> Cloud:
+    """Sample ``u``; the arguments are those of `fit`. Collective."""
+    with agreed(mesh.comm):
+        _check(samples, enrich, degree)
+        if mesh.fault:
+            raise ValueError(f"The mesh {mesh.fault}")
+    if len(set(mesh.comm.allgather((samples, enrich, degree)))) > 1:
+        raise ValueError("The ranks differ in samples, enrich or quadrature_degree")
+    leaves = create_leaves(u.function_space, mesh.comm)
+    sampler, cells = _Sampler(u, mesh, leaves), np.arange(mesh.num_owned, dtype=np.int32)
+    superdegree, clouds = max(leaf.basis.superdegree for leaf in leaves), []
+    if samples != "quadrature":
+        leaf = max(leaves, key=lambda leaf: (leaf.basis.superdegree, len(leaf.basis.masks)))
+        if leaf.basis.nodal:
+            clouds.append(sampler.at(leaf.basis.points, cells, leaf if len(leaves) == 1 else None))
+        else:  # Such dofs are no values at points; those of a Lagrange element stand in.
+            clouds.append(sampler.at(_lattice(mesh, leaf.basis.superdegree), cells))
+    if samples != "dofs":
+        rule = basix.make_quadrature(mesh.cell_type, degree or max(1, 2 * superdegree))
+        clouds.append(sampler.at(rule[0], cells))
+    if enrich is not None:
+        volumes = quadrature(mesh, cells, 0)
+        volumes = np.bincount(volumes.cells, volumes.weights, len(cells))
+        total, count = reduce(mesh.comm, [volumes.sum(), len(cells)])
+        large = cells[volumes > (_LARGE * total / count if enrich == "auto" else enrich)]
+        rule = basix.make_quadrature(mesh.cell_type, degree or _ENRICH_DEGREE[mesh.dim])
+        clouds.append(sampler.at(rule[0], large))
+    return Cloud(*map(np.concatenate, zip(*clouds)))
+
+
+def _check(samples: Any, enrich: Any, degree: Any) -> None:
+    if not isinstance(samples, str) or samples not in ("dofs", "quadrature", "both"):
+        raise ValueError(f"samples must be 'dofs', 'quadrature' or 'both', not {samples!r}")
+    volume = isinstance(enrich, Real) and not isinstance(enrich, bool) and float(enrich) >= 0
+    if not (volume or enrich is None or (isinstance(enrich, str) and enrich == "auto")):
+        raise ValueError(f"enrich must be None, 'auto' or a cell volume, not {enrich!r}")
+    if degree is not None and not (isinstance(degree, Integral) and 1 <= int(degree) <= 30):
+        raise ValueError(f"quadrature_degree must be an integer from 1 to 30, not {degree!r}")
+    if degree is not None and samples == "dofs" and enrich is None:
+        raise ValueError("quadrature_degree needs samples='quadrature', 'both' or enrich=")
+
+
+def _lattice(mesh: MeshArrays, degree: int) -> np.ndarray:
+    return basix.create_lattice(mesh.cell_type, degree, basix.LatticeType.equispaced, True)
+
+
+def _spreads(points: np.ndarray) -> np.ndarray:
+    """The covariance of each set of points, (..., points, d)."""
+    points = points - points.mean(-2, keepdims=True)
+    return points.mT @ points / points.shape[-2]
+
+
+class _Sampler:
+    """Reads one function at the same reference points in many cells."""
+
+    def __init__(self, u: Function, mesh: MeshArrays, leaves: list[Leaf]) -> None:
+        self._mesh, self._leaves = mesh, leaves
+        array = u.x.array.astype(np.result_type(u.x.array, float))
+        self._tables = [leaf.read(array, slice(None)) for leaf in leaves]
+        for leaf, table in zip(leaves, self._tables):  # The caller's ghost values may be stale.
+            leaf.numbering.link().update(table)
+
+    def at(self, X: np.ndarray, cells: np.ndarray, nodes_of: Leaf | None = None) -> Cloud:
+        """Samples at ``X`` in each cell; one for each node if ``X`` are those of the only leaf."""
+        mesh, d, count = self._mesh, self._mesh.gdim, len(X)
+        if nodes_of is None:
+            first = rows = np.arange(len(cells) * count)
+            values = np.stack([self._probe(point, cells) for point in X], axis=1)
+            values = values.reshape(-1, values.shape[2])
+        else:
+            nodes = np.arange(len(cells)) if nodes_of.basis.constant else nodes_of.cell_nodes[cells]
+            _, first, rows = np.unique(nodes.ravel(), return_index=True, return_inverse=True)
+            values = self._arrange([self._tables[0][nodes_of.cell_nodes[cells].ravel()[first]]])
+        x = mesh.points(X, cells[first // count], first % count)[:, :d]
+        incidence = scipy.sparse.csc_array(
+            (np.ones(len(rows)), rows, count * np.arange(len(cells) + 1)), (len(x), len(cells))
+        )
+        weights = np.bincount(rows, minlength=len(x)).astype(float)
+        shapes = incidence @ self._shapes(X, cells).reshape(-1, d * d) / weights[:, None]
+        return Cloud(x, values, shapes.reshape(-1, d, d), weights)
+
+    def _probe(self, point: np.ndarray, cells: np.ndarray) -> np.ndarray:
+        X, parts = np.tile(point, (len(cells), 1)), []
+        for leaf, table in zip(self._leaves, self._tables):
+            values = Probes(self._mesh, leaf, cells, X)(table.view(float)).view(table.dtype)
+            parts.append(values.mT.reshape(len(cells), len(leaf.stored)))
+        return self._arrange(parts)
+
+    def _arrange(self, parts: list[np.ndarray]) -> np.ndarray:
+        """From the leaves' values to the components of the whole space."""
+        columns = np.hstack([part[:, leaf.columns] for leaf, part in zip(self._leaves, parts)])
+        return columns[:, np.concatenate([leaf.components for leaf in self._leaves]).argsort()]
+
+    def _shapes(self, X: np.ndarray, cells: np.ndarray) -> np.ndarray:
+        """For each cell, an ellipsoid of its own shape whose copies round ``X`` cover it."""
+        mesh, probes = self._mesh, _lattice(self._mesh, 12)
+        corners = basix.geometry(mesh.cell_type)
+        inverse = np.linalg.inv(_spreads(corners))
+        gap = cdist(probes, X, "mahalanobis", VI=inverse).min(1).max()
+        shared = cdist(corners, X).min() < 1e-6
+        nodes = mesh.cells.nodes[cells, : len(corners)]
+        shapes = _spreads(mesh.cells.x[:, : mesh.gdim][nodes])
+        shapes += np.eye(mesh.gdim) * shapes.trace(0, 1, 2)[:, None, None] / _ASPECT**2
+        if mesh.dim < mesh.gdim:  # Across a curve or surface, as thick as it is narrow.
+            variances, axes = np.linalg.eigh(shapes)
+            shapes = axes * variances.clip(variances[:, -mesh.dim, None])[:, None] @ axes.mT
+        return shapes * (gap * (_SHARED_MARGIN if shared else _INNER_MARGIN)) ** 2
