@@ -65,7 +65,9 @@ def _helper_digest(module: str) -> str:
     """Digest of the source of a module and of the modules whose helpers it uses."""
     names = vars(sys.modules[module])
     used = {value.__module__ for value in names.values() if is_jitted(value)} - {module}
-    text = Path(names["__file__"]).read_bytes() + "".join(map(_helper_digest, sorted(used))).encode()
+    text = (
+        Path(names["__file__"]).read_bytes() + "".join(map(_helper_digest, sorted(used))).encode()
+    )
     return hashlib.sha256(text).hexdigest()[:8]
 
 

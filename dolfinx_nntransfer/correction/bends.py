@@ -42,16 +42,22 @@ class Bends:
         nodes: The nodes whose values that takes.
     """
 
-    def __init__(self, graph: Graph, vertices: np.ndarray, degree: int, dim: int, gdim: int) -> None:
+    def __init__(
+        self, graph: Graph, vertices: np.ndarray, degree: int, dim: int, gdim: int
+    ) -> None:
         size = len(graph.keys)
         self._graph, self._vertices = graph, vertices
-        self._cells = graph.cells.union(graph.neighbours.union(vertices, size), len(graph.cell_nodes))
+        self._cells = graph.cells.union(
+            graph.neighbours.union(vertices, size), len(graph.cell_nodes)
+        )
         fitted = graph.neighbours.union(graph.neighbours.union(vertices, size), size)
         self.nodes = graph.stars.union(fitted, len(graph.x))
 
         counts, terms = np.diff(graph.stars.starts)[fitted], polynomial_count(degree, gdim)
         starts = np.concatenate([[0], counts.cumsum() * (terms - 1)])
-        fits = self._fits = _Fits(fitted, starts, np.empty(len(fitted), np.int16), np.empty(starts[-1]))
+        fits = self._fits = _Fits(
+            fitted, starts, np.empty(len(fitted), np.int16), np.empty(starts[-1])
+        )
         self._widest = widest = int(counts.max(initial=0))
 
         def run(start: int, stop: int) -> None:
@@ -70,7 +76,9 @@ class Bends:
 
         in_threads(run, len(fits.vertices), 4e-9 * self._widest * table.shape[1])
         closed.fill(np.inf)
-        _calm(graph.cell_vertices, graph.neighbours, self._cells, self._vertices, bend, closed, calm)
+        _calm(
+            graph.cell_vertices, graph.neighbours, self._cells, self._vertices, bend, closed, calm
+        )
         return Roughness(bend, calm)
 
 

@@ -49,7 +49,10 @@ class Corrector:
     def __init__(self, clusters: Clusters, hosted: Placement, probes: Probes, store: bool) -> None:
         """With ``store``, solve for the weights now; else fit in each call."""
         mesh, basis, graph = clusters.mesh, clusters.basis, clusters.graph
-        seed_of, faces = np.empty(len(hosted.cells), np.int32), np.empty(len(hosted.cells), np.uint8)
+        seed_of, faces = (
+            np.empty(len(hosted.cells), np.int32),
+            np.empty(len(hosted.cells), np.uint8),
+        )
         _assign(graph, clusters.seeds, mesh.cells.reference, hosted, mesh.slack, seed_of, faces)
         points = invert(seed_of[:, None], len(graph.keys))
         seeds = np.flatnonzero(np.diff(points.starts))
@@ -60,18 +63,34 @@ class Corrector:
         self._bends = Bends(graph, vertices, basis.degree, mesh.dim, mesh.gdim)
         self.nodes = self._bends.nodes
         self._graph, self._vertices, order = graph, patches.vertices, points.items
+        faces *= basis.reaches_vertices  # Other elements take no boundary values.
         cells, faces, beyond = hosted.cells[order], faces[order], hosted.state[order] == NEAR
-        self._sites = Sites(points, cells, faces, beyond, basis.masks, basis.degree, basis.element is None)
+        simplex = graph.cell_vertices.shape[1] == mesh.dim + 1
+        self._sites = Sites(
+            points,
+            cells,
+            faces,
+            beyond,
+            basis.masks,
+            basis.degree,
+            basis.superdegree == 1 and simplex,
+            basis.element is None,
+        )
+        ridge = UNITS[mesh.dim].ridge * clusters.sizes.damping
         degree = max(3, basis.degree + 1)
         problem = Problem(
             graph, patches, points, hosted.cells, hosted.x, probes.weights[:, 0], mesh.dim, mesh.gdim,
-            *UNITS[mesh.dim], float(basis.degree < _UNSTABLE_DEGREE),
+            UNITS[mesh.dim].narrow, ridge,
+            float(basis.degree < _UNSTABLE_DEGREE and basis.reaches_vertices),
             degree, polynomial_count(degree, mesh.dim),
         )  # fmt: skip
         self._fit = Weights(problem) if store else problem
 
     def __call__(
-        self, table: np.ndarray, values: np.ndarray, given: tuple[np.ndarray, np.ndarray] | None = None
+        self,
+        table: np.ndarray,
+        values: np.ndarray,
+        given: tuple[np.ndarray, np.ndarray] | None = None,
     ) -> np.ndarray:
         """Correct values, (points, columns), in place from real samples, (nodes, columns).
 
@@ -79,7 +98,9 @@ class Corrector:
         Returns the totals of `limit`.
         """
         points, columns = self._sites.points, table.shape[1]
-        raw = Raw(np.zeros((len(points.items), columns)), np.empty((len(points.starts) - 1, columns, 3)))
+        raw = Raw(
+            np.zeros((len(points.items), columns)), np.empty((len(points.starts) - 1, columns, 3))
+        )
         if isinstance(self._fit, Weights):
             self._fit.apply(table, raw)
         else:

@@ -5,7 +5,8 @@ For a point x in a cell with basis b, the raw correction is
     s(x) - sum_j b_j (u_j - residual * (u_j - s(x_j))).
 
 With ``residual`` 1 this is s - I_h s, which vanishes at the nodes. With 0 the result is s(x)
-itself, which is steadier for elements whose own interpolation amplifies errors.
+itself, which is steadier for elements whose own interpolation amplifies errors: those of high
+degree, and those that extrapolate towards their vertices.
 """
 
 from typing import NamedTuple
@@ -29,7 +30,7 @@ from dolfinx_nntransfer.networks.local import (
 from dolfinx_nntransfer.parallel.threads import in_threads, serial_blas
 
 # Samples whose leave-one-out error is taken: more are slower to reuse, fewer see less.
-CHECKS = 16
+CHECKS = 24
 # Right-hand sides solved at once.
 BATCH = 64
 # A patch determines a polynomial if this share of it is left after taking out the lower ones.
@@ -116,10 +117,15 @@ def prepare(problem: Problem, p: int, work: Work) -> bool:
     for i in range(n):
         work.slots[nodes[i]] = i
     gather(graph.x, work.nodes, 0, n, z)
-    outer = 0
+    outer, thick = False, False
     for at in span(patches.vertices, p):
-        outer += graph.on_boundary[patches.vertices.items[at]]
-    if outer == length(patches.vertices, p):
+        vertex = np.int64(patches.vertices.items[at])
+        outer |= graph.on_boundary[vertex]
+        for place in span(graph.neighbours, vertex):
+            if thick:
+                break
+            thick = not graph.on_boundary[graph.neighbours.items[place]]
+    if not thick:
         return False
     if outer:
         degree = problem.needed_degree
@@ -145,7 +151,14 @@ def features(problem: Problem, point: int, n: int, work: Work, row: np.ndarray) 
 
 @helper
 def centre(
-    table: np.ndarray, c: int, nodes: np.ndarray, start: int, n: int, row: np.ndarray, raw: Raw, p: int
+    table: np.ndarray,
+    c: int,
+    nodes: np.ndarray,
+    start: int,
+    n: int,
+    row: np.ndarray,
+    raw: Raw,
+    p: int,
 ) -> float:
     """Put column c of ``nodes[start:start + n]``, less its mean, in ``row``; return the mean.
 

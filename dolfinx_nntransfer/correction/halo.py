@@ -69,7 +69,9 @@ def _halo_records(mesh: MeshArrays, leaf: Leaf, own: np.ndarray, layers: int) ->
     exchange = Exchange(comm, vertices.owners(shared))
     foreign, foreign_vertex = exchange.forward(describe(sharing)), exchange.forward(shared)
     own_around = invert(own, vertices.size)
-    foreign_around = invert((foreign_vertex - vertices.start).astype(np.int32)[:, None], vertices.size)
+    foreign_around = invert(
+        (foreign_vertex - vertices.start).astype(np.int32)[:, None], vertices.size
+    )
 
     asked = front = np.union1d(shared, foreign_vertex)
     for _ in range(layers):
@@ -93,7 +95,11 @@ def _halo_records(mesh: MeshArrays, leaf: Leaf, own: np.ndarray, layers: int) ->
 
 
 def _split(
-    cell_vertices: np.ndarray, keys: np.ndarray, vertices: Numbering, regions: np.ndarray, count: int
+    cell_vertices: np.ndarray,
+    keys: np.ndarray,
+    vertices: Numbering,
+    regions: np.ndarray,
+    count: int,
 ) -> tuple[np.ndarray, np.ndarray, Link]:
     """Give each of ``count`` regions its own copy of a vertex."""
     labels = cell_vertices.astype(np.int64) * count + regions[:, None]

@@ -16,10 +16,12 @@ from dolfinx_nntransfer.jit import helper, kernel
 from dolfinx_nntransfer.parallel.threads import in_threads
 
 # For each factor, more lets more correction through, and more ringing.
-_CAP = 4.0  # A correction may be this many least bends of its cell, if the doubt is smaller.
-_CREASE = 40.0  # A bend beyond this many calms is a kink or a jump.
+_CAP = 5.0  # A correction may be this many least bends of its cell, if the doubt is smaller.
+_SURE = 0.25  # And this many whatever the doubt, which keeps fronts sharp.
+_CREASE = 30.0  # A bend beyond this many calms is a kink or a jump.
 _EXACT = 300.0  # No correction exceeds this many calms: what the source holds arrives exactly.
-_RESOLVED = 0.3  # A least bend beyond this share of the patch's range is a wave too short to see.
+_PEAK = 3.0  # A value leaves its patch's range by at most this many calms.
+_RESOLVED = 0.42  # A least bend beyond this share of the patch's range is a wave too short to see.
 # For this one, less: a correction beyond this many doubts needs no cap.
 _CLEAR = 5.0
 # Boundary values that differ by less than this share of the patch's range are one constant.
@@ -37,6 +39,7 @@ class Sites(NamedTuple):
     beyond: np.ndarray  # and whether it lies beyond the host.
     masks: np.ndarray  # See `Basis`.
     degree: int
+    sharpens: bool  # Whether all bend is error, as for P1; quadrilaterals hold a twist exactly.
     extrapolates: bool  # Whether the element has no values of its own between its nodes.
 
 
@@ -65,8 +68,8 @@ def _clip(value: float, low: float, high: float) -> float:
 
 @helper
 def _towards(anchor: float, value: float, doubt: float) -> float:
-    """``anchor`` if ``value`` is within two doubts of it, ``value`` from four doubts on."""
-    room = 2 * max(abs(value - anchor) - 2 * doubt, 0.0)
+    """``anchor`` if ``value`` is within two doubts of it, ``value`` from 2.5 doubts on."""
+    room = 5 * max(abs(value - anchor) - 2 * doubt, 0.0)
     return _clip(value, anchor - room, anchor + room)
 
 
@@ -86,7 +89,11 @@ def _limit(
     for p in range(first, end):
         for c in range(table.shape[1]):
             bends, calms = rough.bend[c], rough.calm[c]
-            floor, ceiling, patch_doubt = raw.patches[p, c, 0], raw.patches[p, c, 1], raw.patches[p, c, 2]
+            floor, ceiling, patch_doubt = (
+                raw.patches[p, c, 0],
+                raw.patches[p, c, 1],
+                raw.patches[p, c, 2],
+            )
             for at in span(vertices, p):
                 vertex = np.uint32(vertices.items[at])
                 patch_doubt = max(patch_doubt, bends[vertex] - _CREASE * calms[vertex])
@@ -102,33 +109,43 @@ def _limit(
                     least = min(least, np.inf if bends[vertex] == UNKNOWN else bends[vertex])
                     most, calm = max(most, bends[vertex]), min(calm, calms[vertex])
                 least = min(least, most)
-                cap = _CAP * least
-                doubt = max(patch_doubt, 20 * (least - _RESOLVED * extent))
+                cap = (_CAP if sites.degree else 1.0) * least
+                doubt = max(patch_doubt, 50 * (least - _RESOLVED * extent))
 
                 plain = base = values[point, c]
                 if sites.beyond[at] or sites.extrapolates:
                     base = _towards(_clip(plain, low, high), plain, min(doubt, cap))
                 wish = raw.corrections[at, c]
-                reach = _clip(4 * (cap - doubt), 0.0, cap) + 2 * max(abs(wish) - _CLEAR * doubt, 0.0)
+                sure = min(_SURE * least, _PEAK * calm) if sites.sharpens else 0.0
+                trusted = _clip(10 * (min(cap, _CREASE * calm) - doubt), sure, cap)
+                reach = trusted + 2 * max(abs(wish) - _CLEAR * doubt, 0.0)
                 if not sites.beyond[at]:
                     reach = min(reach, _EXACT * calm)
                 correction = _clip(plain + wish - base, -reach, reach)
-                slack = 2 * max(abs(correction) - doubt, 0.0)
+                # A constant cell's range is one value, so there the cap stands in for it.
+                slack = max(2 * (abs(correction) - doubt), 0.0 if sites.degree else trusted)
                 value = _clip(base + correction, min(low, base) - slack, max(high, base) + slack)
-                value = _towards(_clip(value, min(floor, base), max(ceiling, base)), value, doubt)
+                inside = _clip(value, min(floor, base), max(ceiling, base))
+                if not sites.beyond[at]:
+                    value = _clip(value, inside - _PEAK * calm, inside + _PEAK * calm)
+                value = _towards(inside, value, doubt * (2 if sites.degree < 2 else 1))
                 if sites.faces[at]:
                     level = _level(graph, sites, at, table, c, _LEVEL * extent)
                     if level == level:
                         value = _towards(level, value, 2 * doubt) if sites.beyond[at] else plain
                 values[point, c] = value
-                limited += abs(plain + wish - value) > _NOTICEABLE * abs(wish) + _NEGLIGIBLE * extent
+                limited += (
+                    abs(plain + wish - value) > _NOTICEABLE * abs(wish) + _NEGLIGIBLE * extent
+                )
                 squares += min(doubt, most) ** 2
             totals[p, 0] += limited
             totals[p, 1] += squares
 
 
 @helper
-def _level(graph: Graph, sites: Sites, at: int, table: np.ndarray, c: int, tolerance: float) -> float:
+def _level(
+    graph: Graph, sites: Sites, at: int, table: np.ndarray, c: int, tolerance: float
+) -> float:
     """The constant that a site's piece of boundary holds, or NaN.
 
     A few equal values may be chance; a constant has more round one vertex than a polynomial could.

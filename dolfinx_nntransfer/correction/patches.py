@@ -21,6 +21,7 @@ class Sizes(NamedTuple):
     layers: int  # At most this many layers of cells round a cluster: more needs a deeper halo.
     least: int  # Layers are added until there are this many samples,
     most: int  # and the second layer is added up to this many.
+    damping: float  # A factor on the ridge.
 
     @property
     def halo(self) -> int:
@@ -28,8 +29,17 @@ class Sizes(NamedTuple):
         return 2 * self.hops + self.layers + 2
 
 
-# By dimension, for one node per vertex.
-SIZES = {1: Sizes(4, 12, 20, 40), 2: Sizes(3, 5, 100, 140), 3: Sizes(2, 4, 220, 300)}
+# For one node per vertex, by dimension and whether the cells are simplices. Other cells give
+# larger clusters, which need more samples round them to be stable over repeated transfers.
+SIZES = {
+    (1, True): Sizes(4, 12, 20, 40, 1.0),
+    (2, True): Sizes(3, 5, 104, 144, 1.0),
+    (2, False): Sizes(3, 5, 124, 176, 1.5),
+    (3, True): Sizes(2, 4, 224, 336, 1.0),
+    (3, False): Sizes(2, 4, 320, 560, 4.0),
+}
+# Nodes inside tetrahedra lie in clumps with voids between. Damping for few and for many of them.
+_CLUMPED_DAMPING = (10.0, 300.0)
 # A cluster whose own cells have more samples than this gets no network.
 _LARGEST = 1000
 # Cells per vertex of a typical mesh, by (dimension, vertices per cell); else one.
@@ -46,12 +56,19 @@ class Patches(NamedTuple):
 
 def patch_sizes(mesh: MeshArrays, basis: Basis) -> Sizes:
     """Fewer hops and layers for elements with more nodes."""
-    corners, sizes = mesh.cells.reference.corners, SIZES[mesh.dim]
-    inside = np.count_nonzero(basis.masks == 2**corners - 1)
-    per_vertex = inside * _CELLS_PER_VERTEX.get((mesh.dim, corners), 1)
+    reference = mesh.cells.reference
+    corners = reference.corners
+    sizes = SIZES[mesh.dim, corners == mesh.dim + 1]
+    inside, on_facets = basis.masks == 2**corners - 1, np.isin(basis.masks, reference.members)
+    per_vertex = (inside.sum() + on_facets.sum() / 2) * _CELLS_PER_VERTEX.get(
+        (mesh.dim, corners), 1
+    )
     per_edge = max(basis.degree, per_vertex ** (1 / mesh.dim), 1)
     hops = max(0, int((sizes.hops + 1) / per_edge - 0.49))
-    return sizes._replace(hops=hops, layers=max(2, int(np.ceil(sizes.layers / per_edge))))
+    layers = min(sizes.layers, int(sizes.layers / per_edge) + 2)
+    if mesh.dim == 3 and corners == 4 and not basis.reaches_vertices:
+        sizes = sizes._replace(damping=_CLUMPED_DAMPING[hops == 0])
+    return sizes._replace(hops=hops, layers=layers)
 
 
 def find_clusters(graph: Graph, seed_keys: np.ndarray) -> np.ndarray:

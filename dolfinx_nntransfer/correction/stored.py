@@ -106,7 +106,9 @@ def _store(
             count = min(len(rows), total - batch)
             for r in range(count):
                 k = batch + r
-                if k < checks or not features(problem, problem.points.items[base + k], n, work, rows[r]):
+                if k < checks or not features(
+                    problem, problem.points.items[base + k], n, work, rows[r]
+                ):
                     for i in range(n):
                         rows[r, i] = k < checks and i == n - 1 - k
             solve_rows(work.factor, n, rows, count)

@@ -103,7 +103,10 @@ class Locator:
         if self._router is not None:
             unsure = np.flatnonzero(costs > INTERIOR)
             points, asked = self._router.pairs(queries.x.take(unsure, 0), radius)
-            points, asked = unsure[points[asked != self._comm.rank]], asked[asked != self._comm.rank]
+            points, asked = (
+                unsure[points[asked != self._comm.rank]],
+                asked[asked != self._comm.rank],
+            )
             exchange = Exchange(self._comm, asked)
             guests = Queries(*map(exchange.forward, queries.take(points)))
             their_cells, their_costs = map(exchange.backward, search(self._space, guests, radius))

@@ -107,7 +107,9 @@ def _longest_edge(cells: Cells, cell: int, X: Vector, inverse: Matrix, embedded:
     longest = 0.0
     for e in range(len(reference.edges)):
         start, end, members = reference.edges[e, 0], reference.edges[e, 1], reference.members[facet]
-        edge = subtract(row(cells.x, cells.nodes[cell, start]), row(cells.x, cells.nodes[cell, end]))
+        edge = subtract(
+            row(cells.x, cells.nodes[cell, start]), row(cells.x, cells.nodes[cell, end])
+        )
         # The end of an interval has no edge; it keeps a little room for rounded input.
         weight = 1.0 if embedded or members >> start & members >> end & 1 else 1e-5
         longest = max(longest, weight * np.sqrt(dot(edge, edge)))

@@ -106,24 +106,33 @@ def pull_back(
 ) -> tuple[Vector, Vector, Matrix]:
     """Gauss-Newton for the X whose image is closest to a point, from the cell's midpoint.
 
-    If ``confined``, X stays in the cell. If not, the search ends once X is clearly outside it.
+    The search is free until it ends or X is clearly outside the cell. If ``confined``, it then
+    goes on within the cell. It cannot start so: a warped cell has false minima at its corners.
 
     Returns:
         X, the point minus the image of X, and the pseudo-inverse of the derivative there.
     """
-    X = reference.midpoint
-    for count in range(_MAX_STEPS):
+    X, within = reference.midpoint, confined and reference.affine
+    for count in range(2 * _MAX_STEPS):
         x, tangents = push_forward(reference, work, X)
         residual, inverse = subtract(point, x), dual(tangents, reference.dim)
         step = project(inverse, residual)
         beyond = excess(reference, add(X, 1.0, step))
-        if confined and not beyond <= 0:
+        if within and not beyond <= 0:
             step = _step_to_boundary(reference, X, tangents, residual)
         X, length2 = add(X, 1.0, step), dot(step, step)
-        if reference.affine or not length2 > _SMALL_STEP**2:
+        done = reference.affine or not length2 > _SMALL_STEP**2
+        if within and done:
             break
-        if not confined and beyond > 1e-3 and beyond * beyond > length2 * (1 if count else 0.25):
-            break
+        lost = beyond > 1e-3 and beyond * beyond > length2 * (1 if count else 0.25)
+        if not within and (done or lost or count == _MAX_STEPS):
+            if not confined or (done and beyond <= 0):
+                return (
+                    X if done else (2.0, 2.0, 2.0),
+                    subtract(residual, combine(tangents, step)),
+                    inverse,
+                )
+            X, within = X if beyond < 1e-3 else reference.midpoint, True
     return X, subtract(residual, combine(tangents, step)), inverse
 
 

@@ -136,9 +136,7 @@ def _search(
 
 
 @helper
-def _against(
-    reference: Reference, X: Vector, inverse: Matrix, side: Vector, slack: float
-) -> float:
+def _against(reference: Reference, X: Vector, inverse: Matrix, side: Vector, slack: float) -> float:
     """-1 if X is well inside the cell and 2 if it is outside.
 
     On the boundary: the largest cosine between ``side`` and an outward normal there, or 0.

@@ -72,7 +72,10 @@ def next_leaf(
             first = np.int64(tree.links[node, 0])
             if tree.links[node, 1] >= 0:
                 return first, np.int64(tree.links[node, 1]), depth
-            left, right = distance2(tree.hulls, first, point), distance2(tree.hulls, first + 1, point)
+            left, right = (
+                distance2(tree.hulls, first, point),
+                distance2(tree.hulls, first + 1, point),
+            )
             node, gap = first + (right < left), min(left, right)
             stack[depth] = first + (right >= left)
             depth += max(left, right) <= radius * radius

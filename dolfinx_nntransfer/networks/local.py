@@ -32,7 +32,7 @@ class Units(NamedTuple):
     ridge: float  # Likewise.
 
 
-UNITS = {1: Units(1e-5, 1e-9), 2: Units(1e-5, 1e-9), 3: Units(3e-5, 1e-8)}
+UNITS = {1: Units(1e-5, 1e-9), 2: Units(3e-6, 1e-9), 3: Units(5e-5, 5e-8)}
 
 
 @helper
@@ -94,7 +94,10 @@ def _diagonalise(matrix: np.ndarray, axes: np.ndarray) -> None:
         matrix[r, p] = matrix[p, r] = c * rp - s * rq
         matrix[r, q] = matrix[q, r] = s * rp + c * rq
         for b in range(3):
-            axes[p, b], axes[q, b] = c * axes[p, b] - s * axes[q, b], s * axes[p, b] + c * axes[q, b]
+            axes[p, b], axes[q, b] = (
+                c * axes[p, b] - s * axes[q, b],
+                s * axes[p, b] + c * axes[q, b],
+            )
 
 
 @helper

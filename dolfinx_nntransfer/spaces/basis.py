@@ -24,6 +24,7 @@ class Basis:
         degree: The degree of the polynomials that a nodal element holds, else -1.
         superdegree: A degree that no basis function exceeds.
         masks: For each dof, a bit for each vertex of the smallest entity that it lies on.
+        reaches_vertices: Whether there is a node at each vertex.
         broken: Whether every dof belongs to one cell.
         constant: Whether the element has one value for the whole mesh.
         tabulate: From reference points to values, (points, dofs, reference value size).
@@ -36,6 +37,7 @@ class Basis:
     degree: int
     superdegree: int
     masks: np.ndarray
+    reaches_vertices: bool
     broken: bool
     constant: bool
     tabulate: Callable[[np.ndarray], np.ndarray]
@@ -68,6 +70,7 @@ def _from_basix(ufl_element: Any) -> Basis:
     for entities, dofs in zip(basix.topology(cell), element.entity_dofs):
         for vertices, entity_dofs in zip(entities, dofs):
             masks[entity_dofs] = sum(1 << v for v in vertices)
+    masks = _vertex_masks(cell, points) if nodal else masks
     broken = len(element.entity_dofs[-1][0]) == element.dim
     constant = is_real(ufl_element)
     return Basis(
@@ -77,7 +80,8 @@ def _from_basix(ufl_element: Any) -> Basis:
         nodal,
         _exact_degree(cell, points, tabulate) if nodal and not constant else -1,
         element.embedded_superdegree,
-        _vertex_masks(cell, points) if nodal else masks,
+        masks,
+        1 in masks,
         broken,
         constant,
         tabulate,
@@ -103,7 +107,9 @@ def _from_rule(element: Any) -> Basis:
         return sum(terms, np.zeros((len(X), len(points))))[..., None]
 
     degree, masks = _exact_degree(cell, points, tabulate), _vertex_masks(cell, points)
-    return Basis(None, points, weights, True, degree, len(fits) - 1, masks, True, False, tabulate)
+    return Basis(
+        None, points, weights, True, degree, len(fits) - 1, masks, 1 in masks, True, False, tabulate
+    )
 
 
 # Polynomials that a rule's points see more weakly than this are left to a higher degree.

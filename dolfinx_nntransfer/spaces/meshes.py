@@ -80,10 +80,18 @@ class MeshArrays:
         cells = self.mesh.topology.index_map(self.dim)
         return Numbering.create(self.comm, cells.size_local, cells.ghosts)
 
-    def create_locator(self) -> Locator:
-        """Point location in the whole mesh. Collective."""
+    def create_locator(self, regions: np.ndarray | None = None) -> Locator:
+        """Point location in the whole mesh, by default with its own regions. Collective."""
+        regions = self.regions if regions is None else regions
         boxes, embedded = self._boxes[: self.num_owned], self.dim < self.gdim
-        return Locator(self.comm, self.cells, boxes, self.keys, self.regions, self.slack, embedded)
+        return Locator(self.comm, self.cells, boxes, self.keys, regions, self.slack, embedded)
+
+    def owned_among(self, cells: np.ndarray) -> np.ndarray:
+        """The owned cells that any rank lists. Collective."""
+        chosen = np.zeros(len(self.regions), bool)
+        chosen[cells] = True
+        self.cell_numbering.link().accumulate(chosen)
+        return np.flatnonzero(chosen[: self.num_owned])
 
     def shape_functions(self, X: np.ndarray, derivatives: int = 0) -> np.ndarray:
         """The coordinate element at reference points: (derivative, point, geometry node)."""

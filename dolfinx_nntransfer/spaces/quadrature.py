@@ -5,6 +5,7 @@ from typing import NamedTuple
 import basix
 import numpy as np
 
+from dolfinx_nntransfer.spaces.basis import Basis
 from dolfinx_nntransfer.spaces.meshes import MeshArrays
 from dolfinx_nntransfer.spaces.probes import measures
 
@@ -23,6 +24,13 @@ def quadrature(mesh: MeshArrays, cells: np.ndarray, degree: int) -> Quadrature:
     simplex = mesh.cells.reference.corners == mesh.dim + 1
     scale_degree = mesh.dim * (mesh.degree - 1) if simplex else mesh.dim * mesh.degree - 1
     return mapped_rule(mesh, cells, *basix.make_quadrature(mesh.cell_type, degree + scale_degree))
+
+
+def element_rule(mesh: MeshArrays, basis: Basis, cells: np.ndarray, degree: int) -> Quadrature:
+    """A quadrature element's own rule; for any other element, one of the given degree."""
+    if basis.weights is None:
+        return quadrature(mesh, cells, degree)
+    return mapped_rule(mesh, cells, basis.points, basis.weights)
 
 
 def mapped_rule(mesh: MeshArrays, cells: np.ndarray, X: np.ndarray, w: np.ndarray) -> Quadrature:

@@ -136,10 +136,7 @@ class MeanTarget(Target):
     """A leaf with one value for the whole mesh, which takes the mean over the chosen cells."""
 
     def _choose(self, mesh: MeshArrays, cells: np.ndarray) -> tuple[np.ndarray, Queries]:
-        chosen = np.zeros(len(mesh.regions), bool)
-        chosen[cells] = True
-        mesh.cell_numbering.link().accumulate(chosen)
-        rule = quadrature(mesh, np.flatnonzero(chosen[: mesh.num_owned]), _MEAN_DEGREE)
+        rule = quadrature(mesh, mesh.owned_among(cells), _MEAN_DEGREE)
         self._weights = rule.weights[None] / reduce(mesh.comm, rule.weights.sum())
         nodes = np.arange(min(1, len(rule.cells)))
         self._weights = self._weights[nodes]
@@ -173,7 +170,9 @@ def create_target(mesh: MeshArrays, leaf: Leaf, cells: np.ndarray) -> Target:
     return MomentTarget(mesh, leaf, cells)
 
 
-def create_queries(mesh: MeshArrays, X: np.ndarray, cells: np.ndarray, slots: np.ndarray) -> Queries:
+def create_queries(
+    mesh: MeshArrays, X: np.ndarray, cells: np.ndarray, slots: np.ndarray
+) -> Queries:
     """The points ``X[slots]`` of ``cells``, each leaning towards its cell's midpoint."""
     x, midpoint = mesh.points(X, cells, slots), np.array([mesh.cells.reference.midpoint])
     sides = mesh.points(midpoint, cells, np.zeros(len(cells), np.int32))

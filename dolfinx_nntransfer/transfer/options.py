@@ -36,7 +36,9 @@ class Options:
             raise TypeError(f"conserve must be True or False, not {self.conserve!r}")
         for name, form in ("bounds", "(low, high)"), ("regions", "(tags_to, tags_from)"):
             value = getattr(self, name)
-            if value is not None and not (isinstance(value, tuple | list | np.ndarray) and len(value) == 2):
+            if value is not None and not (
+                isinstance(value, tuple | list | np.ndarray) and len(value) == 2
+            ):
                 raise TypeError(f"{name} must be a pair {form}, not {value!r}")
         if not self.limits[0] <= self.limits[1]:
             raise ValueError(f"bounds must have low <= high, not {self.bounds!r}")

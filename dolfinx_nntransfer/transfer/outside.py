@@ -25,7 +25,15 @@ def count_distinct(comm: MPI.Comm, mesh: MeshArrays, x: np.ndarray) -> int:
     return int(reduce(comm, len(np.unique(keys))))
 
 
-def refuse(comm: MPI.Comm, locator: Locator, points: Queries, count: int, advice: str) -> None:
+def refuse(
+    comm: MPI.Comm,
+    locator: Locator,
+    points: Queries,
+    count: int,
+    advice: str,
+    whose: str = "target",
+    mesh: str = "source",
+) -> None:
     """Raise on every rank, naming one of the points and its distance. Collective."""
     points = points.take(np.arange(0, len(points.x), len(points.x) // _EXAMPLES + 1))
     distances = locator.distances(points)
@@ -34,6 +42,6 @@ def refuse(comm: MPI.Comm, locator: Locator, points: Queries, count: int, advice
         for i in np.flatnonzero(distances == farthest):
             where = ", ".join(f"{coordinate:.9g}" for coordinate in points.x[i])
             raise OutsideSourceError(
-                f"{count} target points lie outside the source mesh; ({where}) is "
+                f"{count} {whose} points lie outside the {mesh} mesh; ({where}) is "
                 f"{farthest:.3g} away from it. {advice}"
             )

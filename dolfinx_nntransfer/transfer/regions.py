@@ -31,7 +31,9 @@ def number_regions(
         mesh.cell_numbering.link().update(values)
     known = np.unique(np.concatenate(source.comm.allgather(np.unique(tags[1]))))
     for mesh, values in zip((target, source), tags):
-        mesh.regions = np.where(np.isin(values, known), known.searchsorted(values), -1).astype(np.int32)
+        mesh.regions = np.where(np.isin(values, known), known.searchsorted(values), -1).astype(
+            np.int32
+        )
         mesh.num_regions = len(known)
     missing = np.setdiff1d(tags[0][cells], known)
     if not len(missing):

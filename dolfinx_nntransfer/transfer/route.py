@@ -32,7 +32,9 @@ class Route:
         outside: A mask of the leaf's local nodes that depend on a point beyond the source.
     """
 
-    def __init__(self, target: Target, location: Location, feeds: list[Feed], options: Options) -> None:
+    def __init__(
+        self, target: Target, location: Location, feeds: list[Feed], options: Options
+    ) -> None:
         """Collective."""
         self.target, self.location, self.feeds, self._options = target, location, feeds, options
         self.outside = target.depends_on(location.outside)

@@ -12,7 +12,7 @@ from dolfinx_nntransfer.parallel.communicators import agreed, enclosing, raise_f
 from dolfinx_nntransfer.spaces.layout import create_leaves
 from dolfinx_nntransfer.spaces.meshes import MeshArrays, fingerprint
 from dolfinx_nntransfer.spaces.targets import create_target
-from dolfinx_nntransfer.transfer.conservation import Conservation
+from dolfinx_nntransfer.transfer.conservation import ONE_DOMAIN, Conservation, Meshes
 from dolfinx_nntransfer.transfer.matrix import assemble
 from dolfinx_nntransfer.transfer.options import parse_cells, parse_options
 from dolfinx_nntransfer.transfer.outside import count_distinct, refuse
@@ -59,16 +59,25 @@ class Transfer:
         beyond = Queries(*map(np.concatenate, zip(*parts)))
         self._num_outside = count_distinct(comm, to, beyond.x)
         if self._num_outside and opts.conserve:
-            refuse(comm, locator, beyond, self._num_outside, "conserve=True needs one domain.")
+            refuse(comm, locator, beyond, self._num_outside, ONE_DOMAIN)
         if self._num_outside and opts.outside == "raise":
-            advice = 'Pass outside="keep", outside="nearest" or a number to fill in, like outside=0.0.'
+            advice = (
+                'Pass outside="keep", outside="nearest" or a number to fill in, like outside=0.0.'
+            )
             refuse(comm, locator, beyond, self._num_outside, advice)
 
         leaves = create_leaves(V_from, source.comm)
-        pairs = [[(leaf, *m) for leaf in leaves if len((m := match(t.leaf, leaf))[0])] for t in targets]
-        self._conservation = None
+        pairs = [
+            [(leaf, *m) for leaf in leaves if len((m := match(t.leaf, leaf))[0])] for t in targets
+        ]
+        self._conservations = []
         if opts.conserve:
-            self._conservation = Conservation(to, source, locator, targets, pairs, self._cells, opts)
+            meshes = Meshes(to, source, locator, to.owned_among(self._cells), opts)
+            self._conservations = [
+                [Conservation(meshes, target, leaf) for leaf, *_ in sources]
+                for target, sources in zip(targets, pairs)
+            ]
+            del meshes
         del locator
         clusters = functools.cache(
             lambda leaf: Clusters(source, leaf) if uses_network(leaf, opts.model) else None
@@ -110,7 +119,10 @@ class Transfer:
             self._check(u, u0, cells, options)
         except (TypeError, ValueError) as caught:
             # This rank still takes part, so that one reduction at the end can tell the others.
-            index_map, block_size = self._spaces[1].dofmap.index_map, self._spaces[1].dofmap.index_map_bs
+            index_map, block_size = (
+                self._spaces[1].dofmap.index_map,
+                self._spaces[1].dofmap.index_map_bs,
+            )
             error, array = caught, np.zeros(index_map.size_local * block_size, u0.dtype)
         # Values limited, their squared error estimates, values corrected, overflows, errors.
         totals = np.array([0.0, 0.0, 0.0, 0.0, error is not None])
@@ -123,8 +135,9 @@ class Transfer:
             raise_first(self._comm, error)
         if overflows:
             raise ValueError(f"the source's values are too large to stay finite in {u.dtype}")
-        if self._conservation is not None:
-            results = self._conservation(array, results)
+        for route, rows, conservations in zip(self._routes, results, self._conservations):
+            for feed, conserve in zip(route.feeds, conservations):
+                rows[:, feed.to] = conserve(array, feed.of, rows[:, feed.to])
 
         for route, rows in zip(self._routes, results):
             route.target.leaf.write(u.x.array, route.nodes, rows)
@@ -149,7 +162,9 @@ class Transfer:
                 raise ValueError("interpolation_data was made for other cells")
         self._check_meshes()
         complex_source = u0.x.array.dtype.kind == "c"
-        if u.x.array.dtype.kind != "c" and (complex_source or np.iscomplexobj(self._options.outside)):
+        if u.x.array.dtype.kind != "c" and (
+            complex_source or np.iscomplexobj(self._options.outside)
+        ):
             raise TypeError("complex values cannot be transferred into a real Function")
         if complex_source and self._options.bounds is not None:
             raise TypeError("bounds do not apply to complex values")
