@@ -18,7 +18,10 @@ dependencies:
   - tqdm
   # Development
   - pip
+  - setuptools>=77
+  - coreutils  # timeout, which macOS lacks
   - pytest
   - ruff
   - mypy
   - mkdocs
+  - mkdocstrings-python
