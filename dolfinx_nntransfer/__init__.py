@@ -4,7 +4,7 @@ import importlib
 import importlib.util
 from typing import TYPE_CHECKING, Any
 
-from dolfinx_nntransfer.errors import OutsideSourceError
+from dolfinx_nntransfer.errors import FitError, OutsideSourceError
 from dolfinx_nntransfer.networks.settings import ELM, MLP, RBFELM, LocalRBFELM
 
 if TYPE_CHECKING:
@@ -21,6 +21,7 @@ __all__ = [
     "ELM",
     "MLP",
     "RBFELM",
+    "FitError",
     "LocalRBFELM",
     "OutsideSourceError",
     "Report",

@@ -3,3 +3,7 @@
 
 class OutsideSourceError(ValueError):
     """Points lie beyond the source, and ``outside=`` does not say what to do there."""
+
+
+class FitError(ValueError):
+    """A global network predicts held-out samples little better than a constant does."""

@@ -4,9 +4,12 @@ Sample i carries the bump w_i = strength_i (1 - |A_i (y - y_i)|^2)_+^power and b
 The function is sum_i w_i s_patch(i) / sum_i w_i, wherever a bump reaches. With z = F (y - c) in the
 frame of its patch,
 
-    s = a . z + b + sum_j weights_j (exp(-r^2) + narrow exp(-rate r^2) + cubic (1 + z . z_j)^3),
+    s = a . z + b + sum_j weights_j unit(scale z, scale z_j),
+    unit(p, q) = exp(-r^2) + narrow exp(-rate r^2) + cubic (1 + p . q)^3
+                 + roughness (1 + decay r) exp(-decay r),
 
-where r = |z - z_j|. Here y = (x - origin) / size, padded to three coordinates.
+where r = |p - q|. Here y = (x - origin) / size, padded to three coordinates. The constants come
+from the patches and not from the code, so that a saved function never changes.
 """
 
 import functools
@@ -20,7 +23,16 @@ from scipy.spatial import KDTree
 
 from dolfinx_nntransfer.geometry.routing import Router
 from dolfinx_nntransfer.geometry.tree import STACK, Tree, create_tree, distance2, next_leaf
-from dolfinx_nntransfer.geometry.vectors import Vector, add, combine, dot, project, row, subtract
+from dolfinx_nntransfer.geometry.vectors import (
+    Vector,
+    add,
+    combine,
+    dot,
+    project,
+    row,
+    scale,
+    subtract,
+)
 from dolfinx_nntransfer.jit import helper, kernel
 from dolfinx_nntransfer.networks.layers import blocks
 from dolfinx_nntransfer.networks.local import gaussian, in_frame
@@ -40,19 +52,25 @@ class Patches(NamedTuple):
     centers: np.ndarray  # (patches, 3, units): z_j. Spare units have no weight.
     weights: np.ndarray  # (patches, k, units)
     affine: np.ndarray  # (patches, k, 4): a, then b.
+    kernels: np.ndarray  # (patches, k, 2): scale and roughness.
     counts: np.ndarray  # (patches,): the samples that belong to each, which follow in that order.
     points: np.ndarray  # (samples, 3): y_i.
     metrics: np.ndarray  # (samples, 3, 3): A_i, with orthogonal rows.
     strengths: np.ndarray  # (samples,)
-    constants: np.ndarray  # narrow, rate, cubic, power.
+    constants: np.ndarray  # narrow, rate, cubic, power, decay.
     origin: np.ndarray  # The d coordinates of the origin, then the size.
 
     def part(self, index: int, parts: int) -> "Patches":
         """One of several runs of patches, which are neighbours as they were made."""
         first, end = (len(self.counts) * i // parts for i in (index, index + 1))
         mine = slice(self.counts[:first].sum(), self.counts[:end].sum())
-        shares = [a[first:end].copy() for a in self[:5]] + [a[mine].copy() for a in self[5:8]]
+        shares = [a[first:end].copy() for a in self[:6]] + [a[mine].copy() for a in self[6:9]]
         return Patches(*shares, self.constants, self.origin)
+
+
+def semi_axes(metrics: np.ndarray) -> np.ndarray:
+    """As rows, the semi-axes of the ellipsoids |A y| < 1, for matrices with orthogonal rows."""
+    return metrics / np.einsum("...a,...a->...", metrics, metrics)[..., None]
 
 
 class Hits(NamedTuple):
@@ -75,8 +93,7 @@ class Blend:
         self.dim = len(patches.origin) - 1
         self.history: dict[str, np.ndarray] = {}
         self.starts = np.append(0, patches.counts.cumsum())
-        axes = patches.metrics / (patches.metrics**2).sum(2, keepdims=True)
-        half, firsts = np.linalg.norm(axes, axis=1), self.starts[:-1]
+        half, firsts = np.linalg.norm(semi_axes(patches.metrics), axis=1), self.starts[:-1]
         low = np.minimum.reduceat(patches.points - half, firsts)
         self._tree = create_tree(
             np.hstack([low, np.maximum.reduceat(patches.points + half, firsts)])
@@ -148,7 +165,7 @@ class Blend:
         order = create_tree(np.hstack([y, y])).order  # Neighbours find their patches in the cache.
 
         def work(start: int, stop: int) -> None:
-            rows = np.empty((4, self.patches.centers.shape[2]))
+            rows = np.zeros((4, self.patches.centers.shape[2]))
             for part in blocks(stop - start, _CHUNK):
                 chosen = order[start:stop][part]
                 points, totals = y[chosen], np.zeros((len(chosen), *sums.shape[1:]))
@@ -192,36 +209,48 @@ def _find_hits(
 
 
 @helper
-def _units(
-    z: Vector, centers: np.ndarray, constants: np.ndarray, gradient: bool, rows: np.ndarray
-) -> None:
-    """The units at z to ``rows[0]`` and, if asked, their derivatives by z to ``rows[1:]``."""
-    narrow, rate, cubic = constants[0], constants[1], constants[2]
+def rough_unit(t: float) -> tuple[float, float]:
+    """(1 + t) exp(-t), and its derivative by -t^2 / 2."""
+    return (1 + t) * gaussian(t), gaussian(t)
+
+
+@helper
+def _units(patches: Patches, p: int, c: int, z: Vector, gradient: bool, rows: np.ndarray) -> None:
+    """A component's units at z to ``rows[0]`` and, if asked, their gradients to ``rows[1:]``."""
+    narrow, rate, cubic = patches.constants[0], patches.constants[1], patches.constants[2]
+    size, roughness, decay = (
+        patches.kernels[p, c, 0],
+        patches.kernels[p, c, 1],
+        patches.constants[4],
+    )
+    centers, z = patches.centers[p], scale(size, z)
     for j in range(centers.shape[1]):
-        center = centers[0, j], centers[1, j], centers[2, j]
+        center = scale(size, (centers[0, j], centers[1, j], centers[2, j]))
         offset, linear = subtract(z, center), 1 + dot(z, center)
         wide, thin = gaussian(dot(offset, offset)), narrow * gaussian(rate * dot(offset, offset))
-        rows[0, j] = wide + thin + cubic * linear**3
+        rough, fall = rough_unit(decay * np.sqrt(dot(offset, offset))) if roughness else (0.0, 0.0)
+        rows[0, j] = wide + thin + cubic * linear**3 + roughness * rough
         if gradient:
+            fall = 2 * (wide + rate * thin) + roughness * decay**2 * fall
             for a in range(3):
-                rows[a + 1, j] = (
-                    3 * cubic * linear**2 * center[a] - 2 * (wide + rate * thin) * offset[a]
-                )
+                rows[a + 1, j] = size * (3 * cubic * linear**2 * center[a] - fall * offset[a])
 
 
 @kernel
 def _add_patches(
     patches: Patches, hits: Hits, y: np.ndarray, rows: np.ndarray, sums: np.ndarray
 ) -> None:
+    """Add each hit's w s and w to ``sums``: (points, k + 1, 1), or with gradients (..., 4)."""
     k, terms = patches.weights.shape[1], sums.shape[2]
     for h in range(len(hits.points)):
         q, p, weight = hits.points[h], hits.patches[h], hits.weights[h]
-        frame = patches.frames[p]
+        frame, kernels = patches.frames[p], patches.kernels[p]
         z = in_frame(frame, y[q, 0], y[q, 1], y[q, 2])
-        _units(z, patches.centers[p], patches.constants, terms > 1, rows)
         for t in range(terms):
             sums[q, k, t] += weight[t]
         for c in range(k):
+            if c == 0 or kernels[c, 0] != kernels[c - 1, 0] or kernels[c, 1] != kernels[c - 1, 1]:
+                _units(patches, p, c, z, terms > 1, rows)
             slope = row(patches.affine[p], c)
             for t in range(terms):
                 total = 0.0

@@ -133,7 +133,8 @@ def _patches(arrays: dict[str, np.ndarray], k: int) -> Patches:
     """Checked in full, as kernels do not check their indices."""
     patches = Patches(*(_finite(arrays, name) for name in Patches._fields))
     p, n, m = len(patches.counts), patches.counts.sum(), patches.centers.shape[-1]
-    shapes = [(p, 4, 3), (p, 3, m), (p, k, m), (p, k, 4), (p,), (n, 3), (n, 3, 3), (n,), (4,)]
+    shapes = [(p, 4, 3), (p, 3, m), (p, k, m), (p, k, 4), (p, k, 2), (p,)]
+    shapes += [(n, 3), (n, 3, 3), (n,), (5,)]
     for name, array, shape in zip(Patches._fields, patches, shapes):
         if array.shape != shape:
             raise ValueError(f"{name} has shape {array.shape}, not {shape}")

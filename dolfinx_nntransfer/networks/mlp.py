@@ -19,7 +19,7 @@ _CANDIDATES = (((32, 32, 32), 1.0), ((32, 32, 32), 8.0), ((64, 64, 64), 8.0))
 # The share of each stage's steps that the candidates are compared on.
 _PILOT = 0.15
 # The share of the last stage that is kept for all samples, after the held-out ones have judged.
-_FINISH = 0.2
+_FINISH = 0.4
 # A stage has stagnated when this many steps lower its least loss by less than this share. Longer
 # windows sit out the plateau that comes before a network finds short waves.
 _WINDOW, _GAIN = {"adam": 4000, "lbfgs": 300}, 0.01
@@ -135,6 +135,9 @@ class _Run:
         optimizer, stride = (adam, 1) if stage == "adam" else (lbfgs, _ITERATIONS)
         for done in range(0, steps, stride):
             count = min(stride, steps - done)
+            adam.param_groups[0]["lr"] = (
+                self._model.learning_rate * np.cos(np.pi / 2 * done / steps) ** 2
+            )
             lbfgs.param_groups[0].update(max_iter=count, max_eval=25 * count)
             optimizer.step(closure)
             bar.set_postfix_str(f"{stage} loss {least[-1]:.1e}", refresh=False)

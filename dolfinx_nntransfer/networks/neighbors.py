@@ -75,6 +75,12 @@ class Neighbors:
             indices[mine] = np.take_along_axis(both, order, 1)
         return distances, indices
 
+    def fetch(self, indices: np.ndarray, *arrays: np.ndarray) -> tuple[list, np.ndarray]:
+        """Arrays of one row a site, extended by other ranks' rows; and the rows of ``indices``."""
+        numbering, rows = self.numbering.including(indices)
+        link = numbering.link()
+        return [np.concatenate([a, link.exchange.backward(a[link.owned])]) for a in arrays], rows
+
     def _search(self, queries: Sites, count: int) -> tuple[np.ndarray, np.ndarray]:
         squares = np.full((len(queries.x), count), np.inf)
         indices = np.full(squares.shape, -1)

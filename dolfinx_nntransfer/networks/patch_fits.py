@@ -1,4 +1,4 @@
-"""The local network of each patch, with its ridge chosen by leave-one-out errors."""
+"""The local network of each patch, with its units and ridge chosen by leave-one-out errors."""
 
 from typing import NamedTuple
 
@@ -6,23 +6,31 @@ from mpi4py import MPI
 
 import numpy as np
 
+from dolfinx_nntransfer.geometry.vectors import dot, row, subtract
 from dolfinx_nntransfer.jit import helper, kernel
-from dolfinx_nntransfer.networks.blend import Blend, Patches
-from dolfinx_nntransfer.networks.lapack import substitute
-from dolfinx_nntransfer.networks.local import CUBIC, NARROW_POWER, factorise, padded
+from dolfinx_nntransfer.networks.blend import Blend, Patches, rough_unit, semi_axes
+from dolfinx_nntransfer.networks.lapack import cholesky, solve_rows
+from dolfinx_nntransfer.networks.local import CUBIC, NARROW_POWER, padded, unit_row
 from dolfinx_nntransfer.networks.patches import Cover, create_cover
 from dolfinx_nntransfer.networks.samples import Samples
 from dolfinx_nntransfer.parallel.communicators import reduce
 from dolfinx_nntransfer.parallel.threads import in_threads, serial_blas
 
-# The weight of the narrow Gaussian: more is steadier on rough fields, less more accurate on smooth.
-_NARROW = 1e-5
-# The ridges tried, from interpolating to smoothing.
-_RIDGES = np.array([1e-11, 1e-9, 1e-7, 1e-5, 1e-3, 1e-1, 1e2])
-# No further ridge is tried once the error is below this share of the values' spread in the patch.
+# The weight of the narrow Gaussian: more resolves shorter waves, less is more accurate on long.
+_NARROW = 1e-6
+# The rate of the rough unit: higher rates damp overshoots sooner, and are less accurate.
+_DECAY = 3.0
+# The (scale, roughness, ridge) tried in turn: for fields that are smooth, that the samples barely
+# resolve, that have kinks or jumps, and that are noisy. Each step costs a factorisation.
+_LADDER = np.array([
+    (0.5, 0, 1e-12), (1.6, 0, 1e-10), (1, 0, 1e-11),
+    (1, 1e-7, 1e-11), (1, 1e-5, 1e-11), (1, 1e-3, 1e-11), (1, 1e-1, 1e-9), (1, 1e2, 1e-6),
+    (1, 0, 1e-6), (1, 0, 1e-3), (1, 0, 1),
+])  # fmt: skip
+# No further step is tried once the error is below this share of the values' spread in the patch.
 _GOOD = 1e-5
-# The search also ends at a ridge whose error is this many times the least so far.
-_WORSE = 2.0
+# Weights are at most this many spreads: each 1e8 puts some 1e-6 of rounding noise into the values.
+_HEAVIEST = 3e8
 # The ridge of the affine part. It keeps the slope across a plane or line of samples at zero.
 _FLAT = 1e-10
 # A support's weight goes as its volume to minus this power, so that in a fine region the patches
@@ -30,15 +38,20 @@ _FLAT = 1e-10
 _FINER = 2
 # The power of the bump (1 - q^2)^power: higher powers heed a patch less at its edge.
 _POWER = 8.0
+# The share of its ellipsoid that a sample fills in a frame: more leave a thin patch thinner.
+_THICKNESS = 0.5
 # Patches prepared at once: bounds the temporaries.
 _CHUNK = 256
 
 
 class _Work(NamedTuple):
-    factor: np.ndarray  # (padded, padded)
+    smooth: np.ndarray  # (padded, padded), as are the next two.
+    rough: np.ndarray
+    factor: np.ndarray
+    scaled: np.ndarray  # (3, padded)
     solution: np.ndarray  # (k, padded)
-    column: np.ndarray  # (padded,)
-    diagonal: np.ndarray  # (padded,)
+    column: np.ndarray  # (padded,), as is the next.
+    diagonal: np.ndarray
     least: np.ndarray  # (k,)
 
 
@@ -54,23 +67,26 @@ def fit_blend(samples: Samples, shapes: np.ndarray | None) -> Blend:
         centers=np.zeros((count, 3, width)),
         weights=np.zeros((count, k, width)),
         affine=np.zeros((count, k, 4)),
+        kernels=np.zeros((count, k, 2)),
         counts=cover.counts,
         points=cover.supports.x,
         metrics=metrics,
         strengths=np.linalg.norm(metrics[:, :d], axis=2).prod(1) ** _FINER,
-        constants=np.array([_NARROW, NARROW_POWER, CUBIC, _POWER]),
+        constants=np.array([_NARROW, NARROW_POWER, CUBIC, _POWER, _DECAY]),
         origin=np.append(samples.low, samples.size),
     )
     errors = np.zeros((count, k))
 
     def work(start: int, stop: int) -> None:
         n = padded(width)
-        space = _Work(np.zeros((n, n)), np.zeros((k, n)), np.zeros(n), np.zeros(n), np.zeros(k))
+        shapes = [(n, n)] * 3 + [(3, n), (k, n), (n,), (n,), (k,)]
+        space = _Work(*map(np.zeros, shapes))
         for first in range(start, stop, _CHUNK):
             part = slice(first, min(stop, first + _CHUNK))
             rests, units = _prepare(cover, patches, part, sizes[part])
             z, weights = patches.centers[part], patches.weights[part]
-            _solve(z, rests, sizes[part], cover.inner[part], space, weights, errors[part])
+            results = weights, patches.kernels[part], errors[part]
+            _solve(z, rests, sizes[part], cover.inner[part], space, *results)
             weights *= units
             errors[part] *= units[..., 0]
 
@@ -94,17 +110,29 @@ def _prepare(
     members, seeds = np.take_along_axis(cover.members[part], places, 1), cover.members[part, -1]
     x, values = (array[members] - array[seeds, None] for array in (cover.sites.x, cover.values))
     center, mean = (array.sum(1, keepdims=True) / sizes[:, None, None] for array in (x, values))
-    z, values = used * (x - center) @ cover.sites.metrics[seeds].mT, used * (values - mean)
-    radii = np.sqrt(np.einsum("pna,pna->pn", z, z).max(1))[:, None, None].clip(1e-3)
-    z /= radii
+    x, values = used * (x - center), used * (values - mean)
+    frames = _frames(x, cover.sites.metrics[members], used)
+    z = x @ frames.mT
     slopes = np.linalg.solve(z.mT @ z + _FLAT * np.eye(3), z.mT @ values)
-    patches.frames[part, :3] = cover.sites.metrics[seeds] / radii
+    patches.frames[part, :3] = frames
     patches.frames[part, 3] = cover.sites.x[seeds] + center[:, 0]
     patches.centers[part] = z.mT
     patches.affine[part, :, :3] = slopes.mT
     patches.affine[part, :, 3] = cover.values[seeds] + mean[:, 0]
     units = abs(values).max(1)[..., None].clip(1e-300)
     return np.ascontiguousarray((values - z @ slopes).mT / units), units
+
+
+def _frames(x: np.ndarray, metrics: np.ndarray, used: np.ndarray) -> np.ndarray:
+    """Maps that make each patch round, and bring it into the unit ball.
+
+    A sample counts as a small copy of its ellipsoid, so that a flat patch keeps some thickness.
+    """
+    axes = (_THICKNESS * used[..., None] * semi_axes(metrics)).reshape(len(x), -1, 3)
+    frames = np.linalg.inv(np.linalg.qr(np.hstack([x, axes]), "r")).mT
+    z, axes = x @ frames.mT, axes @ frames.mT
+    radii2 = [np.einsum("pna,pna->pn", a, a).max(1) for a in (z, axes)]
+    return frames / np.sqrt(np.maximum(*radii2))[:, None, None]
 
 
 @kernel
@@ -115,11 +143,12 @@ def _solve(
     inner: np.ndarray,
     work: _Work,
     weights: np.ndarray,
+    kernels: np.ndarray,
     errors: np.ndarray,
 ) -> None:
-    """Per patch and component, the weights (K + ridge I)^-1 values of the best ridge.
+    """Per patch and component, the weights (K + ridge I)^-1 values of the ladder's best step.
 
-    Leaving out sample i gives the error weights_i / (K + ridge I)^-1_ii. The ridge with the least
+    Leaving out sample i gives the error weights_i / (K + ridge I)^-1_ii. The step with the least
     sum of squares over the inner samples is kept, and the largest of its errors reported.
     """
     k, solution = values.shape[1], work.solution
@@ -127,32 +156,57 @@ def _solve(
         n, first = sizes[p], sizes[p] - inner[p]
         for c in range(k):
             work.least[c], errors[p, c] = np.inf, np.inf
-        for ridge in _RIDGES:
-            if not factorise(z[p], n, _NARROW, ridge, work.factor):
+        for step in range(len(_LADDER)):
+            if not _factorise(z[p], n, step, work):
                 continue
             for c in range(k):
                 for i in range(n):
                     solution[c, i] = values[p, c, i]
-            substitute(work.factor, n, solution, k, False)
-            substitute(work.factor, n, solution, k, True)
+            solve_rows(work.factor, n, solution, k)
             _inverse_diagonal(work.factor, first, n, work.column, work.diagonal)
             going = False
             for c in range(k):
-                if work.least[c] < 0:  # This component's search has ended.
+                total = largest = heaviest = 0.0
+                for i in range(n):
+                    heaviest = max(heaviest, abs(solution[c, i]))
+                if work.least[c] < 0 or heaviest > _HEAVIEST:  # Below 0, its search has ended.
+                    going |= work.least[c] >= 0
                     continue
-                total = largest = 0.0
                 for i in range(first, n):
                     error = abs(solution[c, i] / work.diagonal[i])
                     total, largest = total + error**2, max(largest, error)
                 if total < work.least[c]:
                     work.least[c], errors[p, c] = total, largest
+                    kernels[p, c, 0], kernels[p, c, 1] = _LADDER[step, 0], _LADDER[step, 1]
                     for i in range(n):
                         weights[p, c, i] = solution[c, i]
-                if largest < _GOOD or total > _WORSE**2 * work.least[c]:
+                if largest < _GOOD:
                     work.least[c] = -1
                 going |= work.least[c] >= 0
             if not going:
                 break
+
+
+@helper
+def _factorise(z: np.ndarray, n: int, step: int, work: _Work) -> bool:
+    """The Cholesky factor for a step of the ladder, which keeps what the step before computed."""
+    scale, roughness, ridge = row(_LADDER, step)
+    if step == 0 or scale != _LADDER[step - 1, 0]:
+        for a in range(3):
+            for i in range(n):
+                work.scaled[a, i] = scale * z[a, i]
+        for i in range(n):
+            unit_row(row(work.scaled.T, i), work.scaled, i, n, _NARROW, work.smooth[i])
+    if roughness and not _LADDER[step - 1, 1]:
+        for i in range(n):
+            for j in range(np.uint64(i), np.uint64(n)):
+                offset = subtract(row(work.scaled.T, i), row(work.scaled.T, j))
+                work.rough[i, j] = rough_unit(_DECAY * np.sqrt(dot(offset, offset)))[0]
+    for i in range(n):
+        for j in range(np.uint64(i), np.uint64(n)):
+            work.factor[i, j] = work.smooth[i, j] + roughness * work.rough[i, j]
+        work.factor[i, i] += ridge
+    return cholesky(work.factor, n)
 
 
 @helper

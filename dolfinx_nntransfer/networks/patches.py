@@ -17,11 +17,13 @@ from dolfinx_nntransfer.parallel.exchange import Exchange
 _SIZES = {1: 24, 2: 96, 3: 200}
 _CORES = {1: 0.4, 2: 0.36, 3: 0.24}
 # Along a curve, a surface or a thin strip that many samples would reach too far. So a patch ends
-# at a multiple of the distance to a near neighbour, though never before a least distance.
-_NEAR, _FAR, _LEAST = 8, 4.0, 1.3
+# at a multiple of the distance to a near neighbour, but holds those whose ellipsoids meet.
+_NEAR, _FAR, _LEAST = 8, 4.0, 2.0
 # A scattered sample stands for a ball: this multiple of the distance to this neighbour. Larger
 # balls bridge wider gaps between samples, but let a patch answer further from its own.
 REACH, NEIGHBOR = 1.5, 16
+# A ball is at most this many times its neighbours', so that a stray sample claims no empty space.
+_STRAY = 8.0
 # Seeds are drawn in rounds, from these shares of the samples. More rounds waste fewer patches.
 _ROUNDS = np.geomspace(0.01, 1, 12)
 # Samples drawn for each rank to divide space among the ranks: more balance the work better.
@@ -59,25 +61,28 @@ def create_cover(samples: Samples, shapes: np.ndarray | None) -> Cover:
     sites, values = sites.take(order), exchange.forward(samples.values)[order]
     neighbors = Neighbors(comm, sites)
     if shapes is None:
-        neighbor = min(NEIGHBOR, samples.count() - 1)
-        radii = neighbors.find(np.arange(len(order)), neighbor + 1)[0][:, -1] if neighbor else 1e-9
-        sites.metrics[:] /= REACH * np.reshape(radii, (-1, 1, 1))
+        sites.metrics[:] /= _radii(neighbors, samples.count())[:, None, None]
 
     members, inner, seed_of = _draw_patches(comm, neighbors, d)
-    numbering = neighbors.numbering
-    exchange = Exchange(comm, numbering.owners(seed_of))
+    exchange = Exchange(comm, neighbors.numbering.owners(seed_of))
     seeds, order = exchange.forward(seed_of), members[:, -1].argsort()
     supports = Sites(*map(exchange.forward, sites)).take(seeds.argsort(kind="stable"))
     members, inner = members[order], inner[order]
 
-    numbering, members[members >= 0] = numbering.including(members[members >= 0])
-    link = numbering.link()
-    *local, values = (
-        np.concatenate([array, link.exchange.backward(array[link.owned])])
-        for array in (*sites, values)
-    )
+    (*local, values), members[members >= 0] = neighbors.fetch(members[members >= 0], *sites, values)
     counts = np.unique(seeds, return_counts=True)[1]
     return Cover(Sites(*local), values, members, inner, supports, counts)
+
+
+def _radii(neighbors: Neighbors, count: int) -> np.ndarray:
+    """The ball of each local sample, of ``count`` in all."""
+    everyone = np.arange(len(neighbors.sites.x))
+    if count == 1:
+        return np.full(len(everyone), 1e-9)
+    distances, others = neighbors.find(everyone, min(NEIGHBOR + 1, count))
+    radii = REACH * distances[:, -1]
+    (known,), others = neighbors.fetch(others[:, 1:], radii)
+    return np.minimum(radii, _STRAY * known[others].max(1))
 
 
 def _homes(samples: Samples) -> np.ndarray:

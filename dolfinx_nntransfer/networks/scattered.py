@@ -9,11 +9,14 @@ from numpy.typing import ArrayLike
 
 from dolfinx_nntransfer.networks.bounded import Bounded, create_balls
 from dolfinx_nntransfer.networks.patch_fits import fit_blend
-from dolfinx_nntransfer.networks.samples import Samples
+from dolfinx_nntransfer.networks.samples import Samples, joined
 from dolfinx_nntransfer.networks.settings import LocalRBFELM, Model
 from dolfinx_nntransfer.networks.surrogate import Outside, Surrogate, check_outside, numeric
 from dolfinx_nntransfer.networks.training import train
-from dolfinx_nntransfer.parallel.communicators import agreed, private
+from dolfinx_nntransfer.parallel.communicators import agreed, private, reduce
+
+# A node of a grid stands for this many spacings along each axis; 0.87 just covers a cube.
+_GRID_REACH = 1.6
 
 
 def fit_points(
@@ -29,7 +32,7 @@ def fit_points(
 
     Args:
         x: This rank's points, (n, d) with d at most 3. They may lie on a curve or a surface.
-        values: Their real or complex values, (n,) or (n, k). Those of a repeated point are averaged.
+        values: Their real or complex values, (n,) or (n, k). A repeated point gets their mean.
         model: The network and its settings.
         comm: The ranks that share the samples.
         outside: For points far from the samples: "raise", "nearest" or a number to fill in.
@@ -83,9 +86,29 @@ def create_surrogate(
     k = values.shape[1]
     columns = values if shapes is None else np.hstack([values, shapes.reshape(n, d * d)])
     samples = Samples.create(comm, x, columns).distinct(weights)
-    shapes = None if shapes is None else samples.values[:, k:].reshape(-1, d, d)
+    shapes = _grid_shapes(samples) if shapes is None else samples.values[:, k:].reshape(-1, d, d)
     samples = replace(samples, values=samples.values[:, :k])
     if isinstance(model, LocalRBFELM):
         return Surrogate(fit_blend(samples, shapes), is_complex, outside)
     network = train(samples.x, samples.values, model, comm, check)
     return Surrogate(Bounded(network, create_balls(samples, shapes)), is_complex, outside)
+
+
+def _grid_shapes(samples: Samples) -> np.ndarray | None:
+    """If the samples fill a rectilinear grid, ellipsoids that follow its spacings. Collective."""
+    comm, count = samples.comm, samples.count()
+    coordinates = samples.unit(samples.x).T.round(10)
+    levels = [np.unique(column) for column in coordinates]
+    if reduce(comm, np.prod([float(len(a)) for a in levels]), MPI.MAX) > count:
+        return None  # Known without gathering the coordinates of scattered samples.
+    levels = [np.unique(joined(comm, a)) for a in levels]
+    sizes = [float(len(a)) for a in levels]
+    if np.prod(sizes) != count or max(sizes) == count:
+        return None
+    gaps = np.full(samples.x.shape, np.inf)
+    for gap, a, column in zip(gaps.T, levels, coordinates):
+        if len(a) > 1:
+            steps, at = np.pad(np.diff(a), 1), np.searchsorted(a, column)
+            gap[:] = np.maximum(steps[at], steps[at + 1])
+    gaps = np.where(gaps < np.inf, gaps, gaps.min(1, keepdims=True))
+    return (_GRID_REACH * samples.size * gaps[..., None]) ** 2 * np.eye(len(levels))

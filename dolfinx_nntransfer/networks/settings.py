@@ -128,7 +128,7 @@ class MLP(_Global):
         adam_steps: The most Adam steps. Each stage ends early when its loss stagnates.
         lbfgs_steps: The most L-BFGS iterations.
         seed: Fixes the initial weights and the held-out samples.
-        learning_rate: Adam's step size.
+        learning_rate: Adam's first step size, which falls to zero along a cosine.
         progress: Show a progress bar on rank 0, once training has taken a few seconds.
         device: The torch device that trains the network.
         dtype: The precision of training.
@@ -138,7 +138,7 @@ class MLP(_Global):
     adam_steps: int = 1000
     lbfgs_steps: int = 2000
     seed: int = 0
-    learning_rate: float = 1e-3
+    learning_rate: float = 5e-3
     progress: bool = True
 
     def __post_init__(self) -> None:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from dolfinx_nntransfer.errors import OutsideSourceError
 from dolfinx_nntransfer.networks.blend import Blend
 from dolfinx_nntransfer.networks.bounded import Bounded
-from dolfinx_nntransfer.networks.samples import joined
+from dolfinx_nntransfer.networks.samples import joined, scramble
 from dolfinx_nntransfer.parallel.communicators import agreed, reduce
 
 Outside = Literal["raise", "nearest"] | complex
@@ -39,6 +39,14 @@ def numeric(array: ArrayLike, name: str, kinds: str = "biuf") -> np.ndarray:
             f"{name} must hold {'' if 'c' in kinds else 'real '}numbers, not {array.dtype}"
         )
     return array.astype(complex if array.dtype.kind == "c" else float, copy=False)
+
+
+def _repeats(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct points, and which each point is: dolfinx asks for a node once for each cell."""
+    keys = np.zeros(len(points), np.uint64)
+    for column in np.ascontiguousarray(points.T).view(np.uint64):
+        keys = scramble(keys ^ column)
+    return np.unique(keys, return_index=True, return_inverse=True)[1:]
 
 
 class Surrogate:
@@ -119,7 +127,8 @@ class Surrogate:
         with agreed(comm):
             points = self._points(x)
             outside = check_outside(self.outside if outside is None else outside, self.is_complex)
-        result, inside = self.field(points, gradient)
+        first, copies = _repeats(points)
+        result, inside = (array[copies] for array in self.field(points[first], gradient))
         result = np.moveaxis(result, 0, -1)
         result = result[::2] + 1j * result[1::2] if self.is_complex else result
         if count := int(reduce(comm, np.count_nonzero(~inside))):

@@ -61,7 +61,7 @@ def _blend(field: Blend, p: dict[str, Any], x: Any) -> Any:
     points, patches, pairs, supports = (
         torch.tensor(indices, device=x.device) for indices in (*hits[:2], pairs, supports)
     )
-    narrow, rate, cubic, power = p["constants"].detach()
+    narrow, rate, cubic, power, decay = p["constants"].detach()
     y = torch.nn.functional.pad((x - p["origin"][:-1]) / p["origin"][-1], (0, 3 - field.dim))[
         points
     ]
@@ -72,11 +72,12 @@ def _blend(field: Blend, p: dict[str, Any], x: Any) -> Any:
 
     frames, centers, affine = p["frames"][patches], p["centers"][patches], p["affine"][patches]
     z = frames[:, :3] @ (y - frames[:, 3])[..., None]
-    r2 = (z - centers).square().sum(1)
-    units = (-r2).exp() + narrow * (-rate * r2).exp() + cubic * (1 + (z * centers).sum(1)) ** 3
-    values = (p["weights"][patches] @ units[..., None] + affine[..., :3] @ z)[..., 0] + affine[
-        ..., 3
-    ]
+    scale, roughness = p["kernels"][patches].split(1, 2)
+    r2 = scale**2 * (z - centers).square().sum(1, True)
+    t = decay * (r2 + 1e-24).sqrt()  # The root has no derivative at zero.
+    units = (-r2).exp() + narrow * (-rate * r2).exp() + roughness * (1 + t) * (-t).exp()
+    units = units + cubic * (1 + scale**2 * (z * centers).sum(1, True)) ** 3
+    values = (p["weights"][patches] * units).sum(2) + (affine[..., :3] @ z)[..., 0] + affine[..., 3]
     terms = torch.hstack([weights * values, weights])
     sums = terms.new_zeros(len(x), terms.shape[1]).index_add(0, points, terms)
     return sums[:, :-1] / sums[:, -1:]

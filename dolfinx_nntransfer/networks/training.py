@@ -27,7 +27,7 @@ def train(
         from dolfinx_nntransfer.networks import elm, mlp, rbf_elm, tensors
 
         tensors.check_device(model)
-    trial = Trial.create(Samples.create(comm, x, values, model.seed))
+    trial = Trial.create(Samples.create(comm, x, values, model.seed), model)
     if isinstance(model, RBFELM):
         network, error = rbf_elm.fit(trial, model)
     elif isinstance(model, ELM):

@@ -4,12 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dolfinx_nntransfer.errors import FitError
 from dolfinx_nntransfer.networks.layers import Network
 from dolfinx_nntransfer.networks.samples import Samples, scramble
 from dolfinx_nntransfer.networks.settings import ELM, MLP, RBFELM
 
 # One sample in this many is held out: more sharpen the estimate, but make it more pessimistic.
-_HELD_OUT_EVERY = 10
+# The MLP holds out fewer, as it mends the gaps only in part once it has seen all samples.
+_HELD_OUT_EVERY, _MLP_EVERY = 10, 40
 # A fit has failed if its held-out error is above this share of a constant's.
 _FAILED = 0.5
 # With fewer samples than this, leaving some out says too little to call a fit failed.
@@ -21,10 +23,6 @@ _NOISE, _ROUNDING = 1e-4, 1e-6
 _MOST_WORK = 5e13
 # How much more work is allowed on an accelerator.
 _ACCELERATOR = 50
-
-
-class FitError(ValueError):
-    """A global network predicts held-out samples little better than a constant does."""
 
 
 @dataclass(frozen=True)
@@ -43,14 +41,12 @@ class Trial:
     spread: np.ndarray
 
     @classmethod
-    def create(cls, samples: Samples) -> "Trial":
+    def create(cls, samples: Samples, model: RBFELM | ELM | MLP) -> "Trial":
         """Hold out a share of the points, and at least one unless there is only one."""
         few = samples.draw(_FEWEST_TO_JUDGE)[0]
-        held = scramble(samples.keys) % np.uint64(_HELD_OUT_EVERY) == 0
-        if len(few) < _FEWEST_TO_JUDGE:
-            held = np.isin(samples.keys, few[1::_HELD_OUT_EVERY])
-        else:
-            held = (held | (samples.keys == few[1])) & (samples.keys != few[0])
+        held = np.isin(samples.keys, few[1::_HELD_OUT_EVERY])
+        every = np.uint64(_MLP_EVERY if isinstance(model, MLP) else _HELD_OUT_EVERY)
+        held |= (scramble(samples.keys) % every == 0) & (samples.keys > few[-1])
         return cls(samples, samples.where(~held), samples.where(held), *samples.moments())
 
     def errors(self, network: Network) -> tuple[float, np.ndarray]:
@@ -69,8 +65,8 @@ class Trial:
             raise FitError(
                 f"{model} failed: its error on held-out samples is {share:.2g} times the spread "
                 "of the values. Use the default model, leave settings unset so that they are "
-                "chosen, train for longer or, on a graded mesh, pass enrich='auto' to fit. "
-                "With check=False, fit returns the network as it is."
+                "chosen, or train for longer. On a graded mesh, try fit(..., enrich='auto'). "
+                "With check=False, fit and fit_points return the network as it is."
             )
 
 

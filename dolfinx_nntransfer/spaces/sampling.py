@@ -40,8 +40,7 @@ def sample(u: Function, mesh: MeshArrays, samples: str, enrich: Any, degree: Any
     """Sample ``u``; the arguments are those of `fit`. Collective."""
     with agreed(mesh.comm):
         _check(samples, enrich, degree)
-        if mesh.fault:
-            raise ValueError(f"The mesh {mesh.fault}")
+        mesh.check("source")
     if len(set(mesh.comm.allgather((samples, enrich, degree)))) > 1:
         raise ValueError("The ranks differ in samples, enrich or quadrature_degree")
     leaves = create_leaves(u.function_space, mesh.comm)
