@@ -79,8 +79,8 @@ class Corrector:
         ridge = UNITS[mesh.dim].ridge * clusters.sizes.damping
         degree = max(3, basis.degree + 1)
         problem = Problem(
-            graph, patches, points, hosted.cells, hosted.x, probes.weights[:, 0], mesh.dim, mesh.gdim,
-            UNITS[mesh.dim].narrow, ridge,
+            graph, patches, points, hosted.cells, hosted.x, probes.weights[:, 0],
+            mesh.dim, mesh.gdim, UNITS[mesh.dim].narrow, ridge,
             float(basis.degree < _UNSTABLE_DEGREE and basis.reaches_vertices),
             degree, polynomial_count(degree, mesh.dim),
         )  # fmt: skip

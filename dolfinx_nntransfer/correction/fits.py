@@ -1,6 +1,7 @@
 """Fitting the local network on each patch, and what it adds at the patch's points.
 
-For a point x in a cell with basis b, the raw correction is
+The network s is the samples' linear trend plus units fitted to what is left. For a point x in a
+cell with basis b, the raw correction is
 
     s(x) - sum_j b_j (u_j - residual * (u_j - s(x_j))).
 
@@ -17,6 +18,7 @@ from dolfinx_nntransfer.correction.graph import Graph
 from dolfinx_nntransfer.correction.lists import Lists, length, span
 from dolfinx_nntransfer.correction.patches import Patches
 from dolfinx_nntransfer.correction.polynomials import gather, orthonormalise, polynomial_count
+from dolfinx_nntransfer.geometry.vectors import Vector, dot, row
 from dolfinx_nntransfer.jit import helper, kernel
 from dolfinx_nntransfer.networks.lapack import solve_rows
 from dolfinx_nntransfer.networks.local import (
@@ -36,7 +38,9 @@ BATCH = 64
 # A patch determines a polynomial if this share of it is left after taking out the lower ones.
 _DETERMINED = 0.02
 # Beyond this squared radius in its frame, a patch knows nothing of a point.
-_REACH2 = 2.5
+REACH2 = 2.5
+# The trend fades out across a surface or line: where a patch's squared spread is below this share.
+_THIN = 0.1
 
 
 class Problem(NamedTuple):
@@ -138,15 +142,25 @@ def prepare(problem: Problem, p: int, work: Work) -> bool:
 
 
 @helper
-def features(problem: Problem, point: int, n: int, work: Work, row: np.ndarray) -> bool:
-    """The row f with raw correction f . w - b . u, for output weights w; False if out of reach."""
+def trend_weights(z: np.ndarray, n: int) -> Vector:
+    """A frame's axes are orthogonal on its samples, so the slope of u is ``weight[a] z[a] . u``."""
+    s0 = s1 = s2 = 0.0
+    for i in range(n):
+        s0, s1, s2 = s0 + z[0, i] ** 2, s1 + z[1, i] ** 2, s2 + z[2, i] ** 2
+    least = _THIN * max(s0, s1, s2)
+    return 1 / max(s0, least), 1 / max(s1, least), 1 / max(s2, least)
+
+
+@helper
+def features(problem: Problem, point: int, n: int, work: Work, units: np.ndarray) -> Vector:
+    """Set the row f with raw correction trend + f . w - b . u; return the point in the frame."""
     graph, x = problem.graph, problem.x
     z = in_frame(work.frame, x[point, 0], x[point, 1], x[point, 2])
-    unit_row(z, work.z, 0, n, problem.narrow, row)
+    unit_row(z, work.z, 0, n, problem.narrow, units)
     for j in range(problem.basis.shape[1]):  # u_j - s(x_j) is the ridge times w_j.
         slot = work.slots[graph.twins[graph.cell_nodes[problem.cells[point], j]]]
-        row[slot] += problem.residual * problem.ridge * problem.basis[point, j]
-    return z[0] * z[0] + z[1] * z[1] + z[2] * z[2] <= _REACH2
+        units[slot] += problem.residual * problem.ridge * problem.basis[point, j]
+    return z
 
 
 @helper
@@ -156,11 +170,11 @@ def centre(
     nodes: np.ndarray,
     start: int,
     n: int,
-    row: np.ndarray,
+    rest: np.ndarray,
     raw: Raw,
     p: int,
 ) -> float:
-    """Put column c of ``nodes[start:start + n]``, less its mean, in ``row``; return the mean.
+    """Put column c of ``nodes[start:start + n]``, less its mean, in ``rest``; return the mean.
 
     Also notes the range of patch p, and an infinite error.
     """
@@ -168,11 +182,11 @@ def centre(
     level = table[nodes[start], c] if n else 0.0
     for i in range(n):
         value = table[np.uint32(nodes[np.uint64(start + i)]), c]
-        low, high, row[i] = min(low, value), max(high, value), value - level
+        low, high, rest[i] = min(low, value), max(high, value), value - level
         total += value - level
     mean = total / max(n, 1)
     for i in range(n):
-        row[i] -= mean
+        rest[i] -= mean
     raw.patches[p, c, 0], raw.patches[p, c, 1], raw.patches[p, c, 2] = low, high, np.inf
     return level + mean
 
@@ -185,7 +199,7 @@ def fit_once(problem: Problem, table: np.ndarray, raw: Raw, solve: bool = True) 
 
     def run(start: int, stop: int) -> None:
         work = create_work(problem, table.shape[1])
-        _fit_once(problem, table, solve, start, stop, work, np.empty(table.shape[1]), raw)
+        _fit_once(problem, table, solve, start, stop, work, np.empty((table.shape[1], 4)), raw)
 
     with serial_blas():
         in_threads(run, len(problem.patches.inner), seconds_per_patch(problem))
@@ -204,18 +218,27 @@ def _fit_once(
     first: int,
     end: int,
     work: Work,
-    means: np.ndarray,
+    trends: np.ndarray,
     raw: Raw,
 ) -> None:
     graph, samples, columns = problem.graph, problem.patches.samples, table.shape[1]
-    weights, factor, row = work.rows, work.factor, work.row
+    weights, factor, line, z = work.rows, work.factor, work.row, work.z
     for p in range(first, end):
         n, fitted = length(samples, p), solve and prepare(problem, p, work)
         nodes, start = (work.nodes, 0) if fitted else (samples.items, samples.starts[p])
         for c in range(columns):
-            means[c] = centre(table, c, nodes, start, n, weights[c], raw, p)
+            trends[c, 3] = centre(table, c, nodes, start, n, weights[c], raw, p)
         if not fitted:
             continue
+        scales = trend_weights(z, n)
+        for c in range(columns):
+            for a in range(3):
+                product = 0.0
+                for i in range(n):
+                    product += z[a, i] * weights[c, i]
+                trends[c, a] = slope = scales[a] * product
+                for i in range(n):
+                    weights[c, i] -= slope * z[a, i]
         solve_rows(factor, n, weights, columns)
 
         # Leaving out sample i errs by w_i / (K^-1)_ii, and (K^-1)_ii = |R^-T e_i|^2.
@@ -225,21 +248,21 @@ def _fit_once(
             for j in range(i, n):
                 total = 1.0 * (j == i)
                 for k in range(i, j):
-                    total -= factor[k, j] * row[k]
-                row[j] = total / factor[j, j]
-                diagonal += row[j] ** 2
+                    total -= factor[k, j] * line[k]
+                line[j] = total / factor[j, j]
+                diagonal += line[j] ** 2
             for c in range(columns):
                 so_far = raw.patches[p, c, 2] if i > checked else 0.0
                 raw.patches[p, c, 2] = max(so_far, abs(weights[c, i]) / diagonal)
 
         for at in span(problem.points, p):
             point = np.int64(problem.points.items[at])
-            known = features(problem, point, n, work, row)
-            for c in range(columns if known else 0):
-                total = 0.0
+            place = features(problem, point, n, work, line)
+            for c in range(columns if dot(place, place) <= REACH2 else 0):
+                total = dot(row(trends, c), place)
                 for i in range(n):
-                    total += row[i] * weights[c, i]
+                    total += line[i] * weights[c, i]
                 for j in range(problem.basis.shape[1]):
                     node = graph.twins[graph.cell_nodes[problem.cells[point], j]]
-                    total -= problem.basis[point, j] * (table[node, c] - means[c])
+                    total -= problem.basis[point, j] * (table[node, c] - trends[c, 3])
                 raw.corrections[at, c] = total

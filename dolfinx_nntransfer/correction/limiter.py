@@ -16,9 +16,12 @@ from dolfinx_nntransfer.jit import helper, kernel
 from dolfinx_nntransfer.parallel.threads import in_threads
 
 # For each factor, more lets more correction through, and more ringing.
-_CAP = 5.0  # A correction may be this many least bends of its cell, if the doubt is smaller.
-_SURE = 0.25  # And this many whatever the doubt, which keeps fronts sharp.
-_CREASE = 30.0  # A bend beyond this many calms is a kink or a jump.
+_GATE = 5.0  # A patch is trusted if its doubt is below this many least bends of a cell,
+_CAP = 1.5  # for a correction of this many; twice that at the boundary, where stars see less.
+_HIGHER = 0.4  # A factor on both from degree 2 on, where less of the bend is the element's error.
+_SURE = 0.35  # This many least bends pass whatever the doubt, which keeps fronts sharp.
+_CREASE = 12.0  # A bend beyond this many calms is a kink or a jump.
+_LULL = 30.0  # No doubt beyond this many calms is trusted.
 _EXACT = 300.0  # No correction exceeds this many calms: what the source holds arrives exactly.
 _PEAK = 3.0  # A value leaves its patch's range by at most this many calms.
 _RESOLVED = 0.42  # A least bend beyond this share of the patch's range is a wave too short to see.
@@ -101,6 +104,7 @@ def _limit(
             for at in span(sites.points, p):
                 point, cell = np.uint32(sites.points.items[at]), np.uint32(sites.cells[at])
                 low, high, least, most, calm = np.inf, -np.inf, np.inf, 0.0, np.inf
+                outer = False
                 for j in range(graph.cell_nodes.shape[1]):
                     value = table[np.uint32(graph.cell_nodes[cell, j]), c]
                     low, high = min(low, value), max(high, value)
@@ -108,16 +112,19 @@ def _limit(
                     vertex = np.uint32(graph.cell_vertices[cell, j])
                     least = min(least, np.inf if bends[vertex] == UNKNOWN else bends[vertex])
                     most, calm = max(most, bends[vertex]), min(calm, calms[vertex])
+                    outer |= graph.on_boundary[vertex]
                 least = min(least, most)
-                cap = (_CAP if sites.degree else 1.0) * least
+                gate = least * (1.0 if not sites.degree else _GATE)
+                gate *= _HIGHER if sites.degree > 1 else 1.0
+                cap = gate * ((1 + outer) * _CAP / _GATE if sites.degree else 1.0)
                 doubt = max(patch_doubt, 50 * (least - _RESOLVED * extent))
 
                 plain = base = values[point, c]
                 if sites.beyond[at] or sites.extrapolates:
-                    base = _towards(_clip(plain, low, high), plain, min(doubt, cap))
+                    base = _towards(_clip(plain, low, high), plain, min(doubt, gate))
                 wish = raw.corrections[at, c]
                 sure = min(_SURE * least, _PEAK * calm) if sites.sharpens else 0.0
-                trusted = _clip(10 * (min(cap, _CREASE * calm) - doubt), sure, cap)
+                trusted = _clip(10 * (min(gate, _LULL * calm) - doubt), sure, cap)
                 reach = trusted + 2 * max(abs(wish) - _CLEAR * doubt, 0.0)
                 if not sites.beyond[at]:
                     reach = min(reach, _EXACT * calm)

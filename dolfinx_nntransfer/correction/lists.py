@@ -33,7 +33,7 @@ def create_lists(count: int, capacity: int) -> Lists:
 
 
 def invert(table: np.ndarray, size: int) -> Lists:
-    """For each index below ``size``, the rows of a table that hold it. Negative ones are skipped."""
+    """For each index below ``size``, the rows of a table that hold it; negatives are skipped."""
     starts, items = create_lists(size + 1, table.size)
     _invert(table, starts, items)
     return Lists(starts[:-1], items[: starts[-1]])

@@ -88,8 +88,10 @@ def grow_patches(
         samples, vertices = (create_lists(count, capacity) for capacity in needed)
         patches = Patches(samples, np.empty(count, np.int32), vertices)
         work = _Work(
-            *(np.full(len(array), -1, np.int32) for array in (graph.keys, graph.x)),
-            *(np.empty(len(array) + 1, np.int32) for array in (graph.keys, graph.x)),
+            np.full(len(graph.keys), -1, np.int32),
+            np.full(len(graph.x), -1, np.int32),
+            np.empty(len(graph.keys) + 1, np.int32),
+            np.empty(len(graph.x) + 1, np.int32),
             np.empty(len(graph.x)),
             np.empty((3, _LARGEST)),
             np.empty((7, 3)),

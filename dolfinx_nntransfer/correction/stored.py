@@ -5,7 +5,7 @@ taken out first, in double precision, and comes back through extra columns: roun
 relative to the little that is left.
 
 A patch with n samples holds rows of ``_width(n)`` numbers: first its linear polynomials, then a
-row for each check, then one for each point. The last two kinds end in their products with the first.
+row for each check, then one for each point. The last two kinds end in their answers to the first.
 """
 
 import numpy as np
@@ -13,6 +13,7 @@ import scipy.sparse
 
 from dolfinx_nntransfer.correction.fits import (
     CHECKS,
+    REACH2,
     Problem,
     Raw,
     Work,
@@ -22,10 +23,11 @@ from dolfinx_nntransfer.correction.fits import (
     features,
     prepare,
     seconds_per_patch,
+    trend_weights,
 )
 from dolfinx_nntransfer.correction.lists import Lists, length
 from dolfinx_nntransfer.correction.patches import Patches
-from dolfinx_nntransfer.correction.polynomials import orthonormalise
+from dolfinx_nntransfer.geometry.vectors import dot, row
 from dolfinx_nntransfer.jit import helper, kernel
 from dolfinx_nntransfer.networks.lapack import solve_rows
 from dolfinx_nntransfer.parallel.threads import in_threads, serial_blas
@@ -47,7 +49,8 @@ class Weights:
 
         def run(start: int, stop: int) -> None:
             work = create_work(problem, 1)
-            _store(problem, start, stop, work, self._starts, self._data, self._fitted)
+            places = np.empty((len(work.rows), 3))
+            _store(problem, start, stop, work, places, self._starts, self._data, self._fitted)
 
         with serial_blas():
             in_threads(run, len(counts), 3 * seconds_per_patch(problem))
@@ -84,11 +87,13 @@ def _store(
     first: int,
     end: int,
     work: Work,
+    places: np.ndarray,
     starts: np.ndarray,
     data: np.ndarray,
     fitted: np.ndarray,
 ) -> None:
     graph, samples, linear, rows = problem.graph, problem.patches.samples, problem.gdim, work.rows
+    z = work.z
     for p in range(first, end):
         fitted[p] = prepare(problem, p, work)
         if not fitted[p]:
@@ -97,38 +102,44 @@ def _store(
         block, width = data[starts[p] : starts[p + 1]], _width(n)
         for i in range(n):
             samples.items[samples.starts[p] + i] = work.nodes[i]
-        for m in range(orthonormalise(work.z, n, linear, np.int64(1), 0.0, work.q, work.last) - 1):
+        scales = trend_weights(z, n)
+        for m in range(linear):
             for i in range(n):
-                block[m * width + i] = work.q[m + 1, i]
+                block[m * width + i] = np.sqrt(scales[m]) * z[m, i]
 
         total, base = checks + length(problem.points, p), problem.points.starts[p] - checks
         for batch in range(0, total, len(rows)):
             count = min(len(rows), total - batch)
             for r in range(count):
-                k = batch + r
-                if k < checks or not features(
-                    problem, problem.points.items[base + k], n, work, rows[r]
-                ):
+                k, place = batch + r, (0.0, 0.0, 0.0)
+                if k < checks:
                     for i in range(n):
-                        rows[r, i] = k < checks and i == n - 1 - k
+                        rows[r, i] = i == n - 1 - k
+                else:
+                    point = np.int64(problem.points.items[base + k])
+                    place = features(problem, point, n, work, rows[r])
+                places[r, 0], places[r, 1], places[r, 2] = place
             solve_rows(work.factor, n, rows, count)
             for r in range(count):
-                k, row, scale = batch + r, rows[r], 1.0
-                if k < checks:
-                    scale = 1 / row[n - 1 - k]
-                elif row[0] != 0:
-                    point = problem.points.items[base + k]
-                    for j in range(problem.basis.shape[1]):
-                        node = graph.twins[graph.cell_nodes[problem.cells[point], j]]
-                        row[work.slots[node]] -= problem.basis[point, j]
+                k, line = batch + r, rows[r]
+                if dot(row(places, r), row(places, r)) > REACH2:
+                    continue
+                scale = 1 / line[n - 1 - k] if k < checks else 1.0
+                for j in range(0 if k < checks else problem.basis.shape[1]):
+                    point = np.int64(problem.points.items[base + k])
+                    slot = work.slots[graph.twins[graph.cell_nodes[problem.cells[point], j]]]
+                    line[slot] -= problem.basis[point, j]
+                    for m in range(linear):
+                        places[r, m] -= problem.basis[point, j] * z[m, slot]
                 out = block[(linear + k) * width :]
                 for i in range(n):
-                    out[i] = scale * row[i]
+                    out[i] = scale * line[i]
+                # The trend's own correction, and the row's answer to the rounding of its storage.
                 for m in range(linear):
-                    product, polynomial = 0.0, block[m * width :]
+                    norm, rounded, product = np.sqrt(scales[m]), block[m * width :], 0.0
                     for i in range(n):
-                        product += row[i] * polynomial[i]
-                    out[n + m] = scale * product
+                        product += line[i] * (rounded[i] - norm * z[m, i])
+                    out[n + m] = scale * (product + norm * places[r, m])
 
 
 @kernel
@@ -168,9 +179,9 @@ def _apply(
             for i in range(width):
                 singles[i] = values[i] * inverse
             for k in range(checks + length(points, p)):
-                total, row = np.float32(0), block[(linear + k) * width :]
+                total, line = np.float32(0), block[(linear + k) * width :]
                 for i in range(width):
-                    total += row[i] * singles[i]
+                    total += line[i] * singles[i]
                 if k < checks:
                     error = max(error, scale * abs(total))
                 else:
@@ -197,12 +208,12 @@ def _entries(
         block, width = data[starts[p] : starts[p + 1]], _width(n)
         nodes = patches.samples.items[patches.samples.starts[p] :]
         for k in range(length(points, p) if fitted[p] else 0):
-            row, out = block[(linear + checks + k) * width :], values[at:]
+            line, out = block[(linear + checks + k) * width :], values[at:]
             for i in range(n):
-                out[i] = row[i]
+                out[i] = line[i]
                 rows[at + i], columns[at + i] = points.items[points.starts[p] + k], nodes[i]
             for m in range(linear - 1, -1, -1):
-                factor, polynomial = np.float64(row[n + m]), block[m * width :]
+                factor, polynomial = np.float64(line[n + m]), block[m * width :]
                 for i in range(n):
                     factor -= out[i] * polynomial[i]
                 for i in range(n):

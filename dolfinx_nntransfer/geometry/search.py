@@ -106,7 +106,7 @@ def _search(
     cells, tree, slack = space.cells, space.tree, space.slack
     reference, confined = cells.reference, radius > slack
     for p in range(first, last):
-        point, best, least, reach = row(queries.x, p), -1, np.inf, radius
+        point, best, least, reach = row(queries.x, p), np.int64(-1), np.inf, radius
         stack[0], depth = 0, 1
         while depth and least > INTERIOR:
             start, stop, depth = next_leaf(tree, point, reach, stack, depth)

@@ -1,6 +1,6 @@
 """A bounding-box hierarchy, split along the Morton curve."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -56,7 +56,7 @@ def distance2(boxes: np.ndarray, i: int, point: Vector) -> float:
 @helper
 def next_leaf(
     tree: Tree, point: Vector, radius: float, stack: np.ndarray, depth: int
-) -> tuple[int, int, int]:
+) -> tuple[Any, Any, int]:
     """Go on to the next leaf within ``radius`` of a point, nearer ones first.
 
     A search starts with ``stack[0] = 0`` and depth 1.

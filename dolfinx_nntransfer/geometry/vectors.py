@@ -53,7 +53,7 @@ def project(m: Matrix, a: Vector) -> Vector:
 
 @helper
 def dual(m: Matrix, dim: int) -> Matrix:
-    """The pseudo-inverse of the first ``dim`` vectors: d[i] in their span with d[i] . m[j] = δij."""
+    """The pseudo-inverse of the first ``dim`` vectors: d[i] in their span, d[i] . m[j] = δij."""
     a, b, c = m
     zero = (0.0, 0.0, 0.0)
     if dim < 2:

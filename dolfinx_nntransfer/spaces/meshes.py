@@ -105,7 +105,7 @@ class MeshArrays:
         dyadic = np.round(64 * weights) / 64
         weights = np.where(np.abs(weights - dyadic) < 1e-14, dyadic, weights)
         result = np.empty((len(cells), 3))
-        cells, slots = np.require(cells, np.int32, "CW"), np.require(slots, np.int32, "CW")
+        cells, slots = (np.require(a, np.int32, ["C", "W"]) for a in (cells, slots))
         _map_points(self.cells.x, self.cells.nodes, weights, cells, slots, result)
         return result
 

@@ -106,11 +106,8 @@ class Conservation:
         differences = np.vstack([landed, self._location.gather(theirs)])
         differences -= self._target_at_both(table)[:, 0]
         # Columns are reduced one by one, which numpy does far faster.
-        extremes = [
-            [max((sign * values[:, c]).max(initial=-np.inf) for values in (own, table[self._written]))
-             for c in range(own.shape[1])]
-            for sign in (-1, 1)
-        ]  # fmt: skip
+        columns = [np.concatenate(pair) for pair in zip(own.T, table[self._written].T)]
+        extremes = [[(sign * c).max(initial=-np.inf) for c in columns] for sign in (-1, 1)]
         low, high = reduce(self._comm, extremes, MPI.MAX)
         totals = reduce(self._comm, self._totals @ own)
         self._repair(table, self._defects @ differences, totals, -low, high)

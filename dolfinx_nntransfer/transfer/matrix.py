@@ -1,6 +1,6 @@
 """The linear part of a transfer as a PETSc matrix."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from mpi4py import MPI
 
@@ -32,7 +32,7 @@ def assemble(
     entries = [entry for route in routes for entry in _entries(route, options)]
     rows, columns, values = (np.concatenate(part) for part in zip(*entries))
     sizes = [(V.dofmap.index_map.size_local * V.dofmap.index_map_bs, None) for V in (V_to, V_from)]
-    matrix = PETSc.Mat().create(comm)
+    matrix: Any = PETSc.Mat().create(comm)
     matrix.setSizes(sizes)
     matrix.setType(PETSc.Mat.Type.AIJ)
     matrix.setPreallocationCOO(*(a.astype(PETSc.IntType, copy=False) for a in (rows, columns)))

@@ -26,7 +26,7 @@ def read_tags(mesh: MeshArrays, tags: Any, role: str) -> np.ndarray:
 def number_regions(
     target: MeshArrays, source: MeshArrays, tags: list[np.ndarray], cells: np.ndarray
 ) -> str | None:
-    """Set both meshes' regions; return a complaint if one of ``cells`` has no source. Collective."""
+    """Set both meshes' regions; complain if one of ``cells`` has no source. Collective."""
     for mesh, values in zip((target, source), tags):
         mesh.cell_numbering.link().update(values)
     known = np.unique(np.concatenate(source.comm.allgather(np.unique(tags[1]))))

@@ -1,5 +1,7 @@
 """Putting lost mass back near where it was lost, within bounds."""
 
+from typing import Any
+
 from mpi4py import MPI
 
 import numpy as np
@@ -150,7 +152,7 @@ class Repair:
         return np.where(self._corner_counts > 0, taken, mass)
 
     def _settle(
-        self, table: np.ndarray, totals: np.ndarray, most: np.ndarray, low: object, high: object
+        self, table: np.ndarray, totals: np.ndarray, most: np.ndarray, low: Any, high: Any
     ) -> None:
         """Move the nodes of each region towards its total, each by one share of ``most``."""
         regions = self._nodes.regions

@@ -42,7 +42,8 @@ class Route:
         self._direct = np.array_equal(feeds[0].to, whole) and np.array_equal(feeds[0].of, whole)
         self._direct &= len(feeds[0].reader.leaf.stored) == len(whole)
         self._beyond = np.flatnonzero(location.outside)
-        self.nodes, self._rows = target.written, slice(None)
+        self.nodes = target.written
+        self._rows: np.ndarray | slice = slice(None)
         if options.outside == "keep":
             written = np.arange(len(self.outside))[target.written]
             self._rows = np.flatnonzero(~self.outside[written])

@@ -1,0 +1,110 @@
+"""The default transfer on smooth data: its gain, its order, and stability when it is repeated."""
+
+import numpy as np
+import pytest
+from basix.ufl import quadrature_element
+from problems import DG0, DG1, P1, P2, P3, box, boxes, error, field, mapped, peak, ripple
+
+import dolfinx_nntransfer as nnt
+
+
+def errors(a, b, element, f):
+    """With the network and without."""
+    u, v, exact = field(a, element, f), field(b, element), field(b, element, f)
+    results = []
+    for options in {}, {"model": None}:
+        nnt.interpolate_nonmatching(v, u, **options)
+        results.append(error(v, exact))
+    return results
+
+
+def round_trips(u, v, count):
+    spaces = v.function_space, u.function_space
+    there, back = (nnt.create_interpolation_data(*spaces[::step]) for step in (1, -1))
+    u = u.copy()
+    for _ in range(count):
+        nnt.interpolate_nonmatching(v, u, interpolation_data=there)
+        nnt.interpolate_nonmatching(u, v, interpolation_data=back)
+    return u
+
+
+@pytest.mark.parametrize(
+    ("cell", "n", "element", "gain"),
+    [
+        ("interval", 60, P1, 1000),
+        ("triangle", 30, P1, 500),
+        ("triangle", 15, P2, 30),
+        ("triangle", 10, P3, 5),
+        ("triangle", 30, DG0, 100),
+        ("triangle", 20, DG1, 100),
+        ("triangle", 20, ("CR", 1), 100),
+        ("triangle", 20, quadrature_element("triangle", degree=2), 100),
+        ("quadrilateral", 30, P1, 500),
+        ("quadrilateral", 15, P2, 10),
+        ("tetrahedron", 12, P1, 20),
+        ("hexahedron", 12, P1, 10),
+        ("prism", 10, P1, 5),
+    ],
+    ids=str,
+)
+def test_gain_over_the_finite_element_function(cell, n, element, gain):
+    ours, plain = errors(*boxes(cell, n), element, ripple)
+    assert ours < plain / gain
+
+
+def test_the_error_falls_at_third_order_or_faster_down_to_fine_meshes():
+    results = np.array([errors(*boxes("triangle", n), P1, ripple)[0] for n in (24, 48, 96, 192)])
+    assert (results[1:] < results[:-1] / 2**3).all()
+
+
+@pytest.mark.parametrize(
+    "warp",
+    [lambda x: [x[0], np.expm1(7 * x[1]) / np.expm1(7)], lambda x: np.sinh(3 * x) / np.sinh(3)],
+    ids=["stretched", "graded"],
+)
+def test_gain_on_uneven_meshes(warp):
+    ours, plain = errors(*(mapped(m, warp) for m in boxes("triangle", 50)), P1, ripple)
+    assert ours < plain / 5
+
+
+@pytest.mark.parametrize(("source", "target"), [(24, 120), (120, 12)])
+def test_gain_between_coarse_and_fine(source, target):
+    ours, plain = errors(box("triangle", source, 1), box("triangle", target, 2), P1, ripple)
+    assert ours < plain / 100
+
+
+@pytest.mark.parametrize(
+    ("cell", "n", "element", "limit"),
+    [
+        ("interval", 60, P1, 1e-4),
+        ("triangle", 30, P1, 2e-3),
+        ("triangle", 15, P2, 2e-3),
+        ("triangle", 10, P3, 2e-3),
+        ("triangle", 24, DG0, 2e-2),
+        ("triangle", 14, quadrature_element("triangle", degree=2), 2e-2),
+        ("quadrilateral", 30, P1, 2e-3),
+        ("tetrahedron", 12, P1, 0.2),
+    ],
+    ids=str,
+)
+def test_a_hundred_transfers_do_not_smear(cell, n, element, limit):
+    a, b = boxes(cell, n)
+    u = field(a, element, ripple)
+    assert error(round_trips(u, field(b, element), 50), u) < limit
+
+
+@pytest.mark.parametrize("cell", ["interval", "triangle", "quadrilateral"])
+def test_noise_does_not_grow_over_a_hundred_transfers(cell):
+    a, b = boxes(cell, 25)
+    u = field(a, P1, lambda x: np.cos(7e3 * x[0] ** 2 + 9e3 * x[1]))
+    assert peak(np.abs(round_trips(u, field(b, P1), 50).x.array)) <= 1
+
+
+def test_the_error_estimate_is_cautious_but_telling():
+    a, b = boxes("triangle", 30)
+    u, v, exact = field(a, P1, ripple), field(b, P1), field(b, P1, ripple)
+    report = nnt.interpolate_nonmatching(v, u)
+    actual = peak(np.sqrt(np.mean((v.x.array - exact.x.array) ** 2)))
+    assert actual < report.error_estimate < 300 * actual
+    assert report.limited < 0.02
+    assert nnt.interpolate_nonmatching(v, u, model=None).error_estimate is None

@@ -1,0 +1,169 @@
+"""What only several ranks can show. The other files run under mpirun too."""
+
+import gc
+import sys
+import tracemalloc
+
+from mpi4py import MPI
+
+import numpy as np
+import pytest
+from basix.ufl import quadrature_element
+from dolfinx import mesh
+from problems import (
+    DG0,
+    P1,
+    P2,
+    WORLD,
+    bowl,
+    box,
+    boxes,
+    cliff,
+    error,
+    field,
+    mapped,
+    peak,
+    plane,
+    ripple,
+)
+from scipy.spatial import KDTree
+
+import dolfinx_nntransfer as nnt
+from dolfinx_nntransfer.parallel import threads
+
+several = pytest.mark.skipif(WORLD.size == 1, reason="needs several ranks")
+
+
+@several
+@pytest.mark.parametrize(
+    ("cell", "n", "space", "options"),
+    [
+        ("interval", 50, P2, {}),
+        ("triangle", 24, P1, {}),
+        ("triangle", 24, P1, {"conserve": True}),
+        ("triangle", 16, DG0, {}),
+        ("triangle", 10, quadrature_element("triangle", degree=2), {}),
+        ("quadrilateral", 10, P2, {}),
+        ("tetrahedron", 8, P1, {}),
+    ],
+    ids=str,
+)
+def test_ranks_and_ghost_mode_do_not_change_the_result(cell, n, space, options):
+    def result(**settings):
+        a, b = boxes(cell, n, **settings)
+        u, v = field(a, space, lambda x: ripple(x) + cliff(x)), field(b, space)
+        report = nnt.interpolate_nonmatching(v, u, **options)
+        return v.function_space.tabulate_dof_coordinates(), v.x.array, report.error_estimate
+
+    points, serial, estimate = result(comm=MPI.COMM_SELF)
+    for ghosts in mesh.GhostMode.none, mesh.GhostMode.shared_facet:
+        x, values, other = result(ghost_mode=ghosts)
+        assert peak(np.abs(values - serial[KDTree(points).query(x)[1]])) < 1e-5
+        assert other == pytest.approx(estimate, rel=1e-4)
+
+
+def assert_exact(a, b):
+    v = field(b, P2)
+    nnt.interpolate_nonmatching(v, field(a, P2, bowl))
+    np.testing.assert_allclose(v.x.array, field(b, P2, bowl).x.array, atol=1e-11)
+
+
+@several
+def test_one_mesh_on_each_rank_and_the_other_on_all():
+    own, shared = box("triangle", 4 + WORLD.rank, comm=MPI.COMM_SELF), box("triangle", 9)
+    assert_exact(shared, own)
+    assert_exact(own, shared)
+
+
+@several
+@pytest.mark.parametrize("split", ["halves", "reversed"])
+def test_other_communicators(split):
+    comm = WORLD.Split(WORLD.rank % 2 if split == "halves" else 0, -WORLD.rank)
+    a, b, shared = box("triangle", 6, comm=comm), box("triangle", 7, comm=comm), box("triangle", 8)
+    for pair in (a, b), (a, shared), (shared, b):
+        assert_exact(*pair)
+    comm.Free()
+
+
+@pytest.mark.skipif(WORLD.size < 3, reason="needs three ranks")
+def test_communicators_that_overlap_in_part_are_refused():
+    comms = [WORLD.Split(WORLD.rank == alone) for alone in (0, 2)]
+    u, v = (field(box("triangle", 6, comm=comm), P1, plane) for comm in comms)
+    with pytest.raises(ValueError, match="overlap only in part"):
+        nnt.interpolate_nonmatching(v, u)
+
+
+@several
+def test_ranks_without_cells_and_a_target_inside_one_rank():
+    whole = box("triangle", 12)
+    cells = mesh.locate_entities(whole, 2, lambda x: np.maximum(x[0], x[1]) < 0.17)
+    corner, tiny = mesh.create_submesh(whole, 2, cells)[0], box("triangle", 4)
+    mapped(tiny, lambda x: x / 10)
+    for pair in (whole, corner), (corner, tiny), (whole, tiny):
+        assert_exact(*pair)
+
+
+@several
+def test_stale_ghosts_are_neither_used_nor_changed():
+    a, b = boxes("triangle", 12)
+    u, v = field(a, P1, plane), field(b, P1)
+    ghosts = u.x.array[u.function_space.dofmap.index_map.size_local :]
+    ghosts[:] = np.nan
+    nnt.interpolate_nonmatching(v, u)
+    assert error(v, field(b, P1, plane)) < 1e-12
+    assert np.isnan(ghosts).all()
+
+
+@several
+def test_a_pending_receive_of_the_user_catches_nothing():
+    a, b = boxes("triangle", 8)
+    inboxes = np.zeros((2, 1))
+    requests = [m.comm.Irecv(inbox, MPI.ANY_SOURCE) for m, inbox in zip((a, b), inboxes)]
+    assert_exact(a, b)
+    for m in a, b:
+        m.comm.Send(np.array([7.0]), (WORLD.rank + 1) % WORLD.size)
+    MPI.Request.Waitall(requests)
+    assert (inboxes == 7).all()
+
+
+def test_a_time_loop_leaks_no_communicators_or_memory():
+    def loop(count):
+        for _ in range(count):
+            a, b = boxes("interval", 9)
+            nnt.interpolate_nonmatching(field(b, P1), field(a, P1, plane))
+        del a, b
+        gc.collect()
+        sys._clear_type_cache()
+        probes = [WORLD.Dup() for _ in range(60)]  # MPI reuses all handles that are free.
+        handle = max(probe.py2f() for probe in probes)
+        for probe in probes:
+            probe.Free()
+        return handle, tracemalloc.get_traced_memory()[0]
+
+    tracemalloc.start()
+    (first, before), (second, after) = loop(3), loop(8)
+    tracemalloc.stop()
+    assert second == first
+    assert after - before < 10_000
+
+
+@pytest.mark.parametrize(
+    ("limit", "ranks", "expected"), [("", "1", 8), ("3", "1", 3), ("", "4", 2), ("16", "32", 1)]
+)
+def test_threads_keep_to_the_user_limit_and_the_rank_share(monkeypatch, limit, ranks, expected):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(8), raising=False)
+    monkeypatch.setattr("os.cpu_count", lambda: 8)
+    monkeypatch.setenv("OMP_NUM_THREADS", limit)
+    for name in "MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE":
+        monkeypatch.setenv(name, ranks)
+    assert threads.thread_count() == expected
+
+
+def test_threads_do_not_change_the_result(monkeypatch):
+    a, b = boxes("triangle", 60)
+    u, results = field(a, P1, lambda x: ripple(x) + cliff(x)), []
+    for count in 1, 3:
+        monkeypatch.setattr(threads, "thread_count", lambda count=count: count)
+        results.append(field(b, P1))
+        nnt.interpolate_nonmatching(results[-1], u)
+    assert error(*results) < 1e-6
