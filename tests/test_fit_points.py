@@ -45,6 +45,8 @@ CLOUDS = {
     "plane": (uniform(2000, 2) @ AXES[:2], uniform(500, 2, 1) @ AXES[:2], 1e-5),
     "sphere": (sphere(3000), sphere(500, 1), 1e-4),
     "cluster": (np.r_[uniform(900, 2), 0.5 + 1e-4 * uniform(900, 2)], uniform(500, 2, 1), 1e-4),
+    "tracks": (np.c_[uniform(4500, 1), np.arange(4500) % 15 / 14], uniform(500, 2, 1), 1e-4),
+    "rounded": (np.c_[uniform(3000, 1).round(2), uniform(3000, 1, 2)], uniform(500, 2, 1), 1e-4),
     "rectilinear": (lattice(np.linspace(0, 1, 400), np.linspace(0, 1, 16)), uniform(500, 2), 1e-4),
 }
 
@@ -77,6 +79,35 @@ def test_units_do_not_matter(shift, size, unit):
     x, y = uniform(900, 2), uniform(99, 2, 1)
     values = fit(shift + size * x, unit * smooth(x))((shift + size * y).T)
     assert np.allclose(values / unit, smooth(y), 0, 1e-5)
+
+
+@pytest.mark.parametrize("units", [[1e5, 1], [1e-3, 1e5], [30, 1]])
+def test_each_axis_may_have_its_own_unit(units):
+    x, y = uniform(900, 2), uniform(99, 2, 1)
+    assert np.allclose(fit(x * units, smooth(x))((y * units).T), smooth(y), 0, 1e-4)
+
+
+def test_a_long_strip_in_one_unit_is_not_stretched():
+    x, y = uniform(6000, 2) * [20, 0.3], uniform(99, 2, 1) * [20, 0.3]
+    assert np.allclose(fit(x, smooth(x))(y.T), smooth(y), 0, 1e-4)
+
+
+def test_few_points_are_not_taken_for_noise():
+    x = np.arange(3.0)[:, None]
+    assert np.allclose(fit(x, np.array([1, 0, 1]))(x.T), [1, 0, 1], 0, 1e-5)
+
+
+def test_samples_that_cannot_be_told_apart_are_refused():
+    x = np.r_[uniform(500, 2), [[1e9, 1e9]]]
+    with pytest.raises(ValueError, match="cannot be told apart"):
+        fit(x, smooth(x))
+
+
+def test_a_jump_rings_only_nearby():
+    x, y = uniform(4000, 2), uniform(2000, 2, 1)
+    errors = abs(fit(x, x[:, 0] > 0.6)(y.T)[0] - (y[:, 0] > 0.6))
+    assert errors[abs(y[:, 0] - 0.6) > 0.05].max() < 0.15
+    assert errors[abs(y[:, 0] - 0.6) > 0.25].max() < 1e-8
 
 
 def test_noise_is_smoothed_and_reported():

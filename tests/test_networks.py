@@ -29,7 +29,7 @@ def fit(x, values, model, **options):
 
 
 def error(surrogate, scale=1):
-    return abs(surrogate(scale * Y.T)[0] - smooth(Y)).max()
+    return abs(surrogate((scale * Y).T)[0] - smooth(Y)).max()
 
 
 @pytest.mark.parametrize(
@@ -76,7 +76,7 @@ def test_gamma_is_in_the_units_of_the_points():
 
 
 @pytest.mark.parametrize(("model", "limit"), list(zip(UNSET, [1e-5, 1e-6, 0.1])))
-@pytest.mark.parametrize("scale", [1e-4, 1e3])
+@pytest.mark.parametrize("scale", [1e-4, 1e3, np.array([1e5, 1e-3])])
 def test_unset_settings_suit_any_units(model, limit, scale):
     assert error(fit(scale * X, smooth(X), model), scale) < limit
 
@@ -84,6 +84,13 @@ def test_unset_settings_suit_any_units(model, limit, scale):
 @pytest.mark.parametrize("model", [*UNSET, nnt.RBFELM(20, 60), nnt.ELM((5, 9), 0.4)])
 def test_constants_are_exact(model):
     assert np.all(fit(X[:99], np.full(99, 293.15), model)(Y.T) == 293.15)
+
+
+@pytest.mark.parametrize("model", UNSET[:2])
+def test_few_points_are_not_taken_for_noise(model):
+    for start in range(0, 30, 5):
+        x = X[start : start + 5]
+        assert np.allclose(fit(x, smooth(x), model)(x.T), smooth(x), 0, 1e-2)
 
 
 def test_training_centres_and_widths_helps():

@@ -65,7 +65,7 @@ class Patches(NamedTuple):
         first, end = (len(self.counts) * i // parts for i in (index, index + 1))
         mine = slice(self.counts[:first].sum(), self.counts[:end].sum())
         shares = [a[first:end].copy() for a in self[:6]] + [a[mine].copy() for a in self[6:9]]
-        return Patches(*shares, self.constants, self.origin)
+        return Patches._make([*shares, self.constants, self.origin])
 
 
 def semi_axes(metrics: np.ndarray) -> np.ndarray:
@@ -88,7 +88,7 @@ class Blend:
         self.comm: MPI.Comm = MPI.COMM_SELF
         if comm.size > 1:  # Its own, as the function may outlive the mesh and its communicator.
             self.comm = comm.Dup()
-            weakref.finalize(self, self.comm.free).atexit = False
+            weakref.finalize(self, self.comm.free).atexit = False  # type: ignore[misc]
         self.patches, self.held_out_error = patches, held_out_error
         self.dim = len(patches.origin) - 1
         self.history: dict[str, np.ndarray] = {}
@@ -133,7 +133,8 @@ class Blend:
         if self.comm.size == 1:
             return self
         arrays = [joined(self.comm, array) for array in self.patches[:-2]]
-        return Blend(MPI.COMM_SELF, Patches(*arrays, *self.patches[-2:]), self.held_out_error)
+        patches = Patches._make([*arrays, *self.patches[-2:]])
+        return Blend(MPI.COMM_SELF, patches, self.held_out_error)
 
     def __reduce__(self) -> tuple:
         if self.comm.size > 1:

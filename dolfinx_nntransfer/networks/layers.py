@@ -68,6 +68,6 @@ class Network:
 
     def gradient(self, x: np.ndarray) -> np.ndarray:
         """Gradients (m, k, d) at points (m, d), as Im f(x + ih) / h."""
-        step = _STEP * self.arrays["scale"].max()
+        step = _STEP * self.arrays["scale"].min()
         slopes = [self.evaluate(x + 1j * step * axis).imag / step for axis in np.eye(x.shape[1])]
         return np.stack(slopes, axis=2)

@@ -28,6 +28,8 @@ _ROWS = 128
 _LEAST_RIDGE = 1.0
 # The multiples of the least ridge that are tried: more cost a small factorisation each.
 _RIDGES = (1.0, 1e3, 1e6, 1e8, 1e10, 1e12, 1e14)
+# Fewer held-out samples than this may favour any ridge by chance, so it then stays this small.
+_FEWEST_TO_SMOOTH, _GENTLE = 4, 1e-6
 # Settings are compared on at most this many samples a unit; more would only cost time.
 _SEARCH_SAMPLES = 6
 # A search along one setting ends after this many steps without gain.
@@ -58,7 +60,7 @@ class Solver:
         share = _SEARCH_SAMPLES * units / self.trial.training.count()
         training = self.trial.training
         training = training.where(training.keys <= max(share * 2.0**64, training.draw(1)[0][0]))
-        results = []
+        results: list[tuple[float, int, Hidden]] = []
         for make, settings in ladders:
             errors: list[float] = []
             for setting in settings:
@@ -117,7 +119,8 @@ class Solver:
         self, hidden: Hidden, triangle: Any, ridges: Sequence[float]
     ) -> tuple[float, float, np.ndarray]:
         """The least held-out error over the ridges, that ridge, and its largest errors."""
-        ridges = [r for r in ridges if r * np.finfo(self.model.dtype).eps < 1]
+        most = 1 if self.trial.held_out.count() >= _FEWEST_TO_SMOOTH else _GENTLE
+        ridges = [r for r in ridges if r * np.finfo(self.model.dtype).eps < most]
         layers = [self.solve(hidden, triangle, ridge).arrays for ridge in ridges]
         together = {name: np.hstack([a[name] for a in layers]) for name in ("output", "offset")}
         predicted = Network(self.kind, hidden | together).evaluate(self.trial.held_out.x)

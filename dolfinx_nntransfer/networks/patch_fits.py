@@ -11,8 +11,9 @@ from dolfinx_nntransfer.jit import helper, kernel
 from dolfinx_nntransfer.networks.blend import Blend, Patches, rough_unit, semi_axes
 from dolfinx_nntransfer.networks.lapack import cholesky, solve_rows
 from dolfinx_nntransfer.networks.local import CUBIC, NARROW_POWER, padded, unit_row
-from dolfinx_nntransfer.networks.patches import Cover, create_cover
+from dolfinx_nntransfer.networks.patches import Cover, create_cover, fills_space
 from dolfinx_nntransfer.networks.samples import Samples
+from dolfinx_nntransfer.networks.spacings import axis_stretch
 from dolfinx_nntransfer.parallel.communicators import reduce
 from dolfinx_nntransfer.parallel.threads import in_threads, serial_blas
 
@@ -25,10 +26,14 @@ _DECAY = 3.0
 _LADDER = np.array([
     (0.5, 0, 1e-12), (1.6, 0, 1e-10), (1, 0, 1e-11),
     (1, 1e-7, 1e-11), (1, 1e-5, 1e-11), (1, 1e-3, 1e-11), (1, 1e-1, 1e-9), (1, 1e2, 1e-6),
-    (1, 0, 1e-6), (1, 0, 1e-3), (1, 0, 1),
+    (1, 1e2, 0.3), (1, 1e2, 3), (1, 0, 1e-6), (1, 0, 1e-3), (1, 0, 1),
 ])  # fmt: skip
+# Fewer samples than this cannot tell noise from signal, and get no ridge above the second figure.
+_FEWEST_TO_SMOOTH, _SMOOTHING = 12, 1e-5
 # No further step is tried once the error is below this share of the values' spread in the patch.
 _GOOD = 1e-5
+# In comparing two covers, errors below this share of the spread are alike.
+_EXACT = 1e-10
 # Weights are at most this many spreads: each 1e8 puts some 1e-6 of rounding noise into the values.
 _HEAVIEST = 3e8
 # The ridge of the affine part. It keeps the slope across a plane or line of samples at zero.
@@ -57,7 +62,18 @@ class _Work(NamedTuple):
 
 def fit_blend(samples: Samples, shapes: np.ndarray | None) -> Blend:
     """The default model on distinct samples; see `create_cover` for ``shapes``. Collective."""
-    cover, comm = create_cover(samples, shapes), samples.comm
+    stretch, on_tracks = (None, False) if shapes is not None else axis_stretch(samples)
+    covers = [] if stretch is None else [create_cover(samples, None, stretch)]
+    covers = [cover for cover in covers if fills_space(samples.comm, cover, samples.wide.sum())]
+    # A track predicts its own samples, so errors cannot tell that its neighbours are needed.
+    if not (covers and on_tracks):
+        covers.append(create_cover(samples, shapes))
+    return min((_fit_cover(samples, cover) for cover in covers), key=lambda fit: fit[1])[0]
+
+
+def _fit_cover(samples: Samples, cover: Cover) -> tuple[Blend, float]:
+    """The function, and the mean logarithm of its patches' leave-one-out errors. Collective."""
+    comm = samples.comm
     sizes = np.count_nonzero(cover.members >= 0, axis=1)
     count, k, d = len(sizes), cover.values.shape[1], samples.x.shape[1]
     width = -(-int(reduce(comm, sizes.max(initial=0), MPI.MAX)) // 8) * 8
@@ -92,7 +108,10 @@ def fit_blend(samples: Samples, shapes: np.ndarray | None) -> Blend:
 
     with serial_blas():
         in_threads(work, count, 1e-8 * width**2)
-    return Blend(comm, patches, reduce(comm, errors.max(0, initial=0), MPI.MAX))
+    largest = reduce(comm, errors.max(0, initial=0), MPI.MAX)
+    least = (_EXACT * samples.moments()[1]).clip(1e-300)
+    total, count = reduce(comm, [np.log(errors + least).sum(), count])
+    return Blend(comm, patches, largest), total / count
 
 
 def _prepare(
@@ -157,6 +176,8 @@ def _solve(
         for c in range(k):
             work.least[c], errors[p, c] = np.inf, np.inf
         for step in range(len(_LADDER)):
+            if n < _FEWEST_TO_SMOOTH and _LADDER[step, 2] > _SMOOTHING:
+                break
             if not _factorise(z[p], n, step, work):
                 continue
             for c in range(k):

@@ -10,6 +10,7 @@ from scipy.spatial import KDTree
 from dolfinx_nntransfer.geometry.tree import create_tree
 from dolfinx_nntransfer.networks.neighbors import Neighbors, Sites
 from dolfinx_nntransfer.networks.samples import Samples, in_3d
+from dolfinx_nntransfer.parallel.communicators import reduce
 from dolfinx_nntransfer.parallel.exchange import Exchange
 
 # By dimension, the most samples of a patch, and the share of them that it may answer for. Larger
@@ -24,6 +25,8 @@ _NEAR, _FAR, _LEAST = 8, 4.0, 2.0
 REACH, NEIGHBOR = 1.5, 16
 # A ball is at most this many times its neighbours', so that a stray sample claims no empty space.
 _STRAY = 8.0
+# Neighbours are round if their least spread is this share of the largest. Less lets tracks pass.
+_ROUND = 0.3
 # Seeds are drawn in rounds, from these shares of the samples. More rounds waste fewer patches.
 _ROUNDS = np.geomspace(0.01, 1, 12)
 # Samples drawn for each rank to divide space among the ranks: more balance the work better.
@@ -41,16 +44,21 @@ class Cover(NamedTuple):
     counts: np.ndarray  # How many each patch answers for.
 
 
-def create_cover(samples: Samples, shapes: np.ndarray | None) -> Cover:
+def create_cover(
+    samples: Samples, shapes: np.ndarray | None, stretch: np.ndarray | None = None
+) -> Cover:
     """Patches in the coordinates of ``samples.unit``. Collective.
 
     Args:
         samples: Distinct samples.
         shapes: For each, S of the ellipsoid y^T S^-1 y < 1 that it stands for. If None, balls are
             sized by the neighbours.
+        stretch: Without ``shapes``, a factor for each axis: the balls are round after it.
     """
     comm, d = samples.comm, samples.x.shape[1]
     metrics = np.tile(np.eye(3), (len(samples.x), 1, 1))
+    if stretch is not None:
+        metrics[:, :d, :d] *= stretch
     if shapes is not None:
         variances, axes = np.linalg.eigh(shapes / samples.size**2)
         metrics /= np.sqrt(variances[:, -1, None, None])
@@ -72,6 +80,14 @@ def create_cover(samples: Samples, shapes: np.ndarray | None) -> Cover:
     (*local, values), members[members >= 0] = neighbors.fetch(members[members >= 0], *sites, values)
     counts = np.unique(seeds, return_counts=True)[1]
     return Cover(Sites(*local), values, members, inner, supports, counts)
+
+
+def fills_space(comm: MPI.Comm, cover: Cover, dim: int) -> bool:
+    """Whether most seeds have neighbours in ``dim`` directions, by their metric. Collective."""
+    near, seeds = cover.members[:, -2 * NEIGHBOR :], cover.members[:, -1]
+    offsets = (cover.sites.x[near] - cover.sites.x[seeds, None]) * (near >= 0)[..., None]
+    spreads = np.linalg.svd(offsets @ cover.sites.metrics[seeds].mT, compute_uv=False)
+    return bool(reduce(comm, np.sign(spreads[:, dim - 1] - _ROUND * spreads[:, 0]).sum()) > 0)
 
 
 def _radii(neighbors: Neighbors, count: int) -> np.ndarray:

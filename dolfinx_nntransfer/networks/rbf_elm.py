@@ -24,6 +24,8 @@ _SWEEPS = 20
 _NEIGHBOR = 3
 # The widths tried, in spacings. Wide units suit smooth fields, narrow ones rough fields.
 _WIDTHS = [0.7, 1.1, 1.7, 2.6, 4.0, 6.0, 9.0, 14.0]
+# In a box this elongated, units of the box's own shape are tried as well, in twice the time.
+_ELONGATED = 4.0
 # Adam's step for centres, in widths, and for the logarithm of gamma.
 _RATE = 1e-2
 
@@ -33,24 +35,30 @@ def fit(trial: Trial, model: RBFELM) -> tuple[Network, float]:
     samples, solver = trial.samples, Solver("rbf", model, trial)
     count = model.centers or min(_CENTERS, trial.training.count())
     solver.refuse_if_large(count, 1 + model.train_steps)
-    shift, scale = samples.centered()[0], np.array([samples.size / 2])
+    shift, sides = samples.centered()
+    frames = [np.array([samples.size / 2])]
 
-    def layer(centers: np.ndarray, widths: np.ndarray, factor: float) -> Hidden:
-        gamma = (scale / (factor * widths)) ** 2 * np.ones(len(centers))
-        return dict(shift=shift, scale=scale, centers=(centers - shift) / scale, gamma=gamma)
+    def layer(scale: np.ndarray, centers: np.ndarray, widths: np.ndarray, factor: float) -> Hidden:
+        gamma = (factor * widths) ** -2 * np.ones(len(centers))
+        return dict(shift=shift, scale=scale, centers=centers, gamma=gamma)
+
+    def place(scale: np.ndarray, placement: str) -> np.ndarray:
+        scaled = replace(samples, x=(samples.x - shift) / scale)
+        return _place(scaled, count, model.placement or placement, model)
 
     if isinstance(model.gamma, float):
-        centers = _place(samples, count, model.placement or "nodes", model)
-        hidden = layer(centers, np.ones(1), model.gamma**-0.5)
+        hidden = layer(frames[0], place(frames[0], "nodes"), 1 / frames[0], model.gamma**-0.5)
     else:
         ladders = []
-        if model.gamma is None:  # One width suits evenly spread centres.
-            centers = _place(samples, count, model.placement or "uniform", model)
-            spacing = np.median(_spacing(centers, samples.size), keepdims=True)
-            ladders.append((functools.partial(layer, centers, spacing), _WIDTHS))
-        centers = _place(samples, count, model.placement or "nodes", model)
-        spacing = _spacing(centers, samples.size)
-        ladders.append((functools.partial(layer, centers, spacing), _WIDTHS))
+        if model.gamma is None and sides.max() > _ELONGATED * sides.min():
+            frames.append(sides)
+        for scale in frames:
+            if model.gamma is None:  # One width suits evenly spread centres.
+                centers = place(scale, "uniform")
+                spacing = np.median(_spacing(centers), keepdims=True)
+                ladders.append((functools.partial(layer, scale, centers, spacing), _WIDTHS))
+            centers = place(scale, "nodes")
+            ladders.append((functools.partial(layer, scale, centers, _spacing(centers)), _WIDTHS))
         hidden = solver.choose(count, ladders)
     history = {}
     if model.train_steps:
@@ -66,7 +74,7 @@ def _place(samples: Samples, count: int, placement: str, model: RBFELM) -> np.nd
         raise ValueError(f"centers={count} is more than the {len(pool)} distinct samples")
     centers = pool[:count].copy()
     if placement == "uniform":  # Each centre is the candidate farthest from those before it.
-        z = samples.unit(pool).T.copy()
+        z = pool.T.copy()
         distance, last = np.full(len(pool), np.inf), 0
         for i in range(1, len(centers)):
             distance = np.minimum(distance, ((z - z[:, last, None]) ** 2).sum(0))
@@ -80,9 +88,9 @@ def _place(samples: Samples, count: int, placement: str, model: RBFELM) -> np.nd
     return centers
 
 
-def _spacing(centers: np.ndarray, size: float) -> np.ndarray:
+def _spacing(centers: np.ndarray) -> np.ndarray:
     if len(centers) == 1:
-        return np.array([size])
+        return np.array([2.0])  # The side of the box.
     neighbor = min(_NEIGHBOR * centers.shape[1], len(centers) - 1)
     return KDTree(centers).query(centers, [neighbor + 1])[0][:, 0]
 

@@ -11,7 +11,8 @@ from dolfinx_nntransfer.jit import kernel
 from dolfinx_nntransfer.parallel.communicators import reduce
 from dolfinx_nntransfer.parallel.exchange import Exchange
 
-# A side of the bounding box below this share of the longest may be only rounding.
+# A side of the bounding box may be only rounding below this share of both the longest side and
+# its own coordinates, or below its square of the longest side.
 _FLAT = 1e-6
 
 
@@ -27,6 +28,14 @@ def scramble(keys: np.ndarray, salt: int = 0) -> np.ndarray:
     result = keys + np.uint64((salt + 1) * 0x9E3779B97F4A7C15 % 2**64)
     _mix_all(result)
     return result
+
+
+def row_keys(rows: np.ndarray) -> np.ndarray:
+    """A key for each row of doubles, from its bits."""
+    keys = np.zeros(len(rows), np.uint64)
+    for column in np.ascontiguousarray(rows.T).view(np.uint64):
+        keys = scramble(keys ^ column)
+    return keys
 
 
 @kernel
@@ -64,7 +73,7 @@ class Samples:
     def create(cls, comm: MPI.Comm, x: np.ndarray, values: np.ndarray, seed: int = 0) -> "Samples":
         """Check that there are samples and that all are finite, and give them keys."""
         x, values = np.ascontiguousarray(x, float), np.ascontiguousarray(values, float)
-        faults = [np.count_nonzero(~np.isfinite(a).all(1)) for a in (x, values)]
+        faults = [int(np.count_nonzero(~np.isfinite(a).all(1))) for a in (x, values)]
         total, *faults = reduce(comm, [len(x), *faults])
         if not total:
             raise ValueError("There are no samples to fit")
@@ -81,6 +90,12 @@ class Samples:
         """The longest side of the bounding box, or 1 for a single point."""
         return float((self.high - self.low).max()) or 1.0
 
+    @property
+    def wide(self) -> np.ndarray:
+        """The axes along which the box is more than rounding thick."""
+        scales = abs(self.high).clip(_FLAT * self.size, self.size)
+        return self.high - self.low > _FLAT * scales
+
     def unit(self, x: np.ndarray) -> np.ndarray:
         """Coordinates in which the bounding box starts at 0 and its longest side is 1."""
         return (x - self.low) / self.size
@@ -88,7 +103,7 @@ class Samples:
     def centered(self) -> tuple[np.ndarray, np.ndarray]:
         """The shift and scale that take each axis to [-1, 1], unless it is all but flat."""
         sides = self.high - self.low
-        return (self.low + self.high) / 2, np.where(sides > _FLAT * self.size, sides, self.size) / 2
+        return (self.low + self.high) / 2, np.where(self.wide, sides, self.size) / 2
 
     def where(self, chosen: np.ndarray) -> "Samples":
         """The samples that a mask or an index array selects."""

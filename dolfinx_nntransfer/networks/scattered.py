@@ -7,16 +7,19 @@ from mpi4py import MPI
 import numpy as np
 from numpy.typing import ArrayLike
 
+from dolfinx_nntransfer.geometry.keys import point_keys
 from dolfinx_nntransfer.networks.bounded import Bounded, create_balls
 from dolfinx_nntransfer.networks.patch_fits import fit_blend
-from dolfinx_nntransfer.networks.samples import Samples, joined
+from dolfinx_nntransfer.networks.samples import Samples, in_3d, row_keys
 from dolfinx_nntransfer.networks.settings import LocalRBFELM, Model
+from dolfinx_nntransfer.networks.spacings import grid_shapes
 from dolfinx_nntransfer.networks.surrogate import Outside, Surrogate, check_outside, numeric
 from dolfinx_nntransfer.networks.training import train
-from dolfinx_nntransfer.parallel.communicators import agreed, private, reduce
+from dolfinx_nntransfer.parallel.communicators import agreed, private
 
-# A node of a grid stands for this many spacings along each axis; 0.87 just covers a cube.
-_GRID_REACH = 1.6
+# Merging has lost data if this factor more samples stay apart both on a grid that is finer by the
+# second figure, and by values that differ by the third, as a share of their spread.
+_MOST_LOST, _FINER, _SAME_VALUE = 1.1, 1e-4, 1e-3
 
 
 def fit_points(
@@ -85,8 +88,13 @@ def create_surrogate(
     values = np.ascontiguousarray(values).view(float)
     k = values.shape[1]
     columns = values if shapes is None else np.hstack([values, shapes.reshape(n, d * d)])
-    samples = Samples.create(comm, x, columns).distinct(weights)
-    shapes = _grid_shapes(samples) if shapes is None else samples.values[:, k:].reshape(-1, d, d)
+    given = Samples.create(comm, x, columns)
+    samples = given.distinct(weights)
+    if shapes is None:
+        _check_resolution(given, samples.count())
+        shapes = grid_shapes(samples)
+    else:
+        shapes = samples.values[:, k:].reshape(-1, d, d)
     samples = replace(samples, values=samples.values[:, :k])
     if isinstance(model, LocalRBFELM):
         return Surrogate(fit_blend(samples, shapes), is_complex, outside)
@@ -94,21 +102,19 @@ def create_surrogate(
     return Surrogate(Bounded(network, create_balls(samples, shapes)), is_complex, outside)
 
 
-def _grid_shapes(samples: Samples) -> np.ndarray | None:
-    """If the samples fill a rectilinear grid, ellipsoids that follow its spacings. Collective."""
-    comm, count = samples.comm, samples.count()
-    coordinates = samples.unit(samples.x).T.round(10)
-    levels = [np.unique(column) for column in coordinates]
-    if reduce(comm, np.prod([float(len(a)) for a in levels]), MPI.MAX) > count:
-        return None  # Known without gathering the coordinates of scattered samples.
-    levels = [np.unique(joined(comm, a)) for a in levels]
-    sizes = [float(len(a)) for a in levels]
-    if np.prod(sizes) != count or max(sizes) == count:
-        return None
-    gaps = np.full(samples.x.shape, np.inf)
-    for gap, a, column in zip(gaps.T, levels, coordinates):
-        if len(a) > 1:
-            steps, at = np.pad(np.diff(a), 1), np.searchsorted(a, column)
-            gap[:] = np.maximum(steps[at], steps[at + 1])
-    gaps = np.where(gaps < np.inf, gaps, gaps.min(1, keepdims=True))
-    return (_GRID_REACH * samples.size * gaps[..., None]) ** 2 * np.eye(len(levels))
+def _check_resolution(given: Samples, distinct: int) -> None:
+    """Raise if merging near points lost data: points apart that differ in value. Collective."""
+    most = _MOST_LOST * distinct
+    if given.count() <= most:
+        return
+    mean, spread = given.moments()
+    steps = np.rint((given.values - mean) / np.where(spread > 0, spread, 1) / _SAME_VALUE)
+    box = np.array([given.low, given.low + _FINER * given.size])
+    finer = point_keys(in_3d(given.x), in_3d(box).ravel())
+    for keys in finer, given.keys ^ row_keys(steps + 0.0):
+        if replace(given, keys=keys).distinct(np.ones(len(keys))).count() <= most:
+            return
+    raise ValueError(
+        f"Many samples with different values lie within 1e-9 of the extent {given.size:.3g} of "
+        "each other, and cannot be told apart. Drop stray points, or rescale the columns of x"
+    )

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from dolfinx_nntransfer.errors import OutsideSourceError
 from dolfinx_nntransfer.networks.blend import Blend
 from dolfinx_nntransfer.networks.bounded import Bounded
-from dolfinx_nntransfer.networks.samples import joined, scramble
+from dolfinx_nntransfer.networks.samples import joined, row_keys
 from dolfinx_nntransfer.parallel.communicators import agreed, reduce
 
 Outside = Literal["raise", "nearest"] | complex
@@ -43,10 +43,7 @@ def numeric(array: ArrayLike, name: str, kinds: str = "biuf") -> np.ndarray:
 
 def _repeats(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct points, and which each point is: dolfinx asks for a node once for each cell."""
-    keys = np.zeros(len(points), np.uint64)
-    for column in np.ascontiguousarray(points.T).view(np.uint64):
-        keys = scramble(keys ^ column)
-    return np.unique(keys, return_index=True, return_inverse=True)[1:]
+    return np.unique(row_keys(points), return_index=True, return_inverse=True)[1:]
 
 
 class Surrogate:

@@ -36,10 +36,8 @@ class SurrogateModule(torch.nn.Module):
             raise ValueError(f"x must be a tensor of shape (n, {field.dim}), not {given}")
         points = array(x)
         result = torch.tensor(surrogate(points.T).T, device=x.device)  # Raises or fills outside.
-        inside, p = (
-            np.flatnonzero(field(points, False)[1]),
-            {n: a.double() for n, a in self.arrays.items()},
-        )
+        inside = np.flatnonzero(field(points, False)[1])
+        p = {name: a.double() for name, a in self.arrays.items()}
         for part in blocks(len(inside), _CHUNK):
             rows = inside[part]
             if isinstance(field, Blend):
@@ -56,15 +54,14 @@ def _blend(field: Blend, p: dict[str, Any], x: Any) -> Any:
     """The formula of `blend`, on the pairs of points and patches that its search finds."""
     hits = field.hits(field.unit(array(x)))
     counts = field.patches.counts[hits.patches]
-    pairs = np.arange(len(counts)).repeat(counts)
-    supports = np.arange(len(pairs)) + (field.starts[hits.patches + 1] - counts.cumsum())[pairs]
+    hit = np.arange(len(counts)).repeat(counts)
+    samples = np.arange(len(hit)) + (field.starts[hits.patches + 1] - counts.cumsum())[hit]
     points, patches, pairs, supports = (
-        torch.tensor(indices, device=x.device) for indices in (*hits[:2], pairs, supports)
+        torch.tensor(indices, device=x.device) for indices in (*hits[:2], hit, samples)
     )
     narrow, rate, cubic, power, decay = p["constants"].detach()
-    y = torch.nn.functional.pad((x - p["origin"][:-1]) / p["origin"][-1], (0, 3 - field.dim))[
-        points
-    ]
+    y = (x[points] - p["origin"][:-1]) / p["origin"][-1]
+    y = torch.nn.functional.pad(y, (0, 3 - field.dim))
 
     offsets = p["metrics"][supports] @ (y[pairs] - p["points"][supports])[..., None]
     bumps = p["strengths"][supports] * (1 - offsets.square().sum((1, 2))).relu() ** power

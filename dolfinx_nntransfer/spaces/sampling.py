@@ -56,8 +56,8 @@ def sample(u: Function, mesh: MeshArrays, samples: str, enrich: Any, degree: Any
         rule = basix.make_quadrature(mesh.cell_type, degree or max(1, 2 * superdegree))
         clouds.append(sampler.at(rule[0], cells))
     if enrich is not None:
-        volumes = quadrature(mesh, cells, 0)
-        volumes = np.bincount(volumes.cells, volumes.weights, len(cells))
+        points = quadrature(mesh, cells, 0)
+        volumes = np.bincount(points.cells, points.weights, len(cells))
         total, count = reduce(mesh.comm, [volumes.sum(), len(cells)])
         large = cells[volumes > (_LARGE * total / count if enrich == "auto" else enrich)]
         rule = basix.make_quadrature(mesh.cell_type, degree or _ENRICH_DEGREE[mesh.dim])

@@ -5,10 +5,16 @@ import scipy.sparse
 
 from dolfinx_nntransfer.correction.corrector import Clusters, Corrector
 from dolfinx_nntransfer.geometry.placement import Placement
-from dolfinx_nntransfer.networks.settings import LocalRBFELM, Model
+from dolfinx_nntransfer.networks.samples import Samples
+from dolfinx_nntransfer.networks.settings import ELM, MLP, RBFELM, LocalRBFELM, Model
+from dolfinx_nntransfer.networks.training import train
+from dolfinx_nntransfer.parallel.communicators import reduce
 from dolfinx_nntransfer.spaces.layout import Leaf
 from dolfinx_nntransfer.spaces.meshes import MeshArrays
 from dolfinx_nntransfer.spaces.probes import Probes
+
+# On fewer samples a global network cannot be judged, so it corrects nothing.
+_FEWEST_SAMPLES = 10
 
 
 def uses_network(leaf: Leaf, model: Model | None) -> bool:
@@ -38,7 +44,8 @@ class Reader:
                 nodes[nodes >= leaf.numbering.owned],
                 np.arange(leaf.numbering.owned, leaf.numbering.size),
             )
-            self._global = None if local else (model, clusters.graph.x, hosted.x)
+            if isinstance(model, RBFELM | ELM | MLP):
+                self._global = _GlobalFit(mesh, leaf, hosted, clusters.graph.x, model)
         self._link = self._numbering.link(copies)
 
     def __call__(self, array: np.ndarray, totals: np.ndarray) -> np.ndarray:
@@ -47,30 +54,20 @@ class Reader:
         Adds to ``totals`` the values limited, their squared error estimates, and their number.
         """
         dtype = np.complex128 if array.dtype.kind == "c" else np.float64
-        table = np.require(self.leaf.read(array), dtype, "CW").view(np.float64)
+        table = np.require(self.leaf.read(array), dtype, ["C", "W"]).view(np.float64)
         if self._numbering.size > len(table):
             owned, table = table, np.zeros((self._numbering.size, table.shape[1]))
             table[: len(owned)] = owned
         self._link.update(table)
         values = self._probes(table)
         if self._corrector is not None:
-            totals[:2] += self._corrector(table, values[:, 0], self._train(table))
+            given = None if self._global is None else self._global(table, self._probes)
+            totals[:2] += self._corrector(table, values[:, 0], given)
             totals[2] += values.size
         return values.view(dtype).reshape(len(values), len(self.leaf.stored))
 
-    def _train(self, table: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
-        """s - I_h s at the points, and the held-out error, for one of the global networks."""
-        if self._global is None:
-            return None
-        from dolfinx_nntransfer.networks.training import train
-
-        (model, nodes, points), owned = self._global, self._numbering.owned
-        network = train(nodes[:owned], table[:owned], model, self._numbering.comm)
-        at_nodes = network.evaluate(nodes[: self.leaf.numbering.size])
-        return network.evaluate(points) - self._probes(at_nodes)[:, 0], network.held_out_error
-
     def matrix(self) -> tuple[scipy.sparse.csr_array, np.ndarray]:
-        """The unlimited map of one column from the nodes, and each node's global dofs. Collective."""
+        """One column's unlimited map from the nodes, and each node's global dofs. Collective."""
         matrix = self._probes.matrix(self._numbering.size)
         if self._corrector is not None:
             matrix = matrix + self._corrector.matrix(matrix.shape[0]).tocsr()
@@ -78,3 +75,42 @@ class Reader:
         dofs[: self._numbering.owned] = self.leaf.global_dofs()
         self._link.update(dofs)
         return matrix, dofs
+
+
+class _GlobalFit:
+    """One of the global networks, trained anew in each call and on each region."""
+
+    def __init__(
+        self,
+        mesh: MeshArrays,
+        leaf: Leaf,
+        hosted: Placement,
+        x: np.ndarray,
+        model: RBFELM | ELM | MLP,
+    ) -> None:
+        """``x`` holds the coordinates of the leaf's nodes."""
+        self._comm, self._model = mesh.comm, model
+        self._x, self._points = x[:, : mesh.gdim], hosted.x[:, : mesh.gdim]
+        owned = slice(mesh.num_owned)
+        self._regions = []  # The nodes and the hosted points of each that any rank is asked about.
+        for region in range(mesh.num_regions):
+            points = np.flatnonzero(mesh.regions[hosted.cells] == region)
+            if reduce(mesh.comm, len(points)):
+                nodes = np.unique(leaf.cell_nodes[owned][mesh.regions[owned] == region])
+                self._regions.append((nodes, points))
+
+    def __call__(self, table: np.ndarray, probes: Probes) -> tuple[np.ndarray, np.ndarray]:
+        """s - I_h s at the hosted points, and each column's held-out error. Collective."""
+        corrections = np.zeros((len(self._points), table.shape[1]))
+        errors, at_nodes = np.zeros(table.shape[1]), np.zeros_like(table)
+        for nodes, points in self._regions:
+            samples = Samples.create(self._comm, self._x[nodes], table[nodes])
+            samples = samples.distinct(np.ones(len(nodes)))
+            if samples.count() < _FEWEST_SAMPLES:
+                continue
+            network = train(samples.x, samples.values, self._model, self._comm)
+            at_nodes[nodes] = network.evaluate(self._x[nodes])
+            values = network.evaluate(self._points[points])
+            corrections[points] = values - probes(at_nodes)[points, 0]
+            errors = np.maximum(errors, network.held_out_error)
+        return corrections, errors
