@@ -1,7 +1,6 @@
 name: dolfinx-nntransfer
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   - python=3.12
   - fenics-dolfinx=0.11
