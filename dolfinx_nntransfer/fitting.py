@@ -2,13 +2,21 @@
 
 from typing import Literal
 
+from mpi4py import MPI
+
+import numpy as np
 from dolfinx.fem import Function
 
 from dolfinx_nntransfer.networks.scattered import create_surrogate
 from dolfinx_nntransfer.networks.settings import LocalRBFELM, Model
 from dolfinx_nntransfer.networks.surrogate import Outside, Surrogate
+from dolfinx_nntransfer.parallel.communicators import reduce
 from dolfinx_nntransfer.spaces.meshes import MeshArrays
 from dolfinx_nntransfer.spaces.sampling import sample
+
+# A global network swings if it is this many times further from the cells' midpoint values than the
+# default model and its own held-out error explain, and by more than this share of the values.
+_SWING, _NOISE = 3.0, 1e-6
 
 
 def fit(
@@ -33,10 +41,27 @@ def fit(
         quadrature_degree: The degree of the rule. By default twice the element's, and for
             ``enrich`` one with 16 points in a triangle.
         outside: For points far from the mesh: "raise", "nearest" or a number to fill in.
-        check: Whether to raise `FitError` if a global network has plainly failed.
+        check: Whether to raise `FitError` if a global network has plainly failed, and to add
+            quadrature samples if it swings between the dofs.
     """
     if not isinstance(u0, Function):
         raise TypeError(f"u0 must be a dolfinx Function, not {type(u0).__name__}; see fit_points")
     mesh = MeshArrays(u0.function_space.mesh)
     cloud = sample(u0, mesh, samples, enrich, quadrature_degree)
-    return create_surrogate(mesh.comm, *cloud, model, outside, check)
+    surrogate = create_surrogate(mesh.comm, *cloud, model, outside, check)
+    if not check or isinstance(model, LocalRBFELM) or samples != "dofs" or enrich is not None:
+        return surrogate
+    # Held-out nodes do not show a network that swings inside stretched cells; the default does.
+    midpoints = sample(u0, mesh, "quadrature", None, 1)
+
+    def distance(other: Surrogate) -> np.ndarray:
+        gaps = abs(other(midpoints.x.T, "nearest").T - midpoints.values)
+        return reduce(mesh.comm, gaps.max(0, initial=0), MPI.MAX)
+
+    size = reduce(mesh.comm, abs(cloud.values).max(initial=0), MPI.MAX)
+    expected = distance(create_surrogate(mesh.comm, *cloud, LocalRBFELM(), outside, check))
+    if (
+        distance(surrogate) <= _SWING * (expected + surrogate.held_out_error) + _NOISE * size
+    ).all():
+        return surrogate
+    return fit(u0, model, samples="both", outside=outside)

@@ -135,6 +135,23 @@ def test_a_fine_region_beside_a_coarse_one():
     assert np.allclose(nnt.fit(field(source, P1, bump))(x), bump(x), 0, 1e-4)
 
 
+def across(x):
+    return np.sin(5 * x[0]) + x[1]
+
+
+@pytest.mark.parametrize(("cell", "n"), [("triangle", (40, 1)), ("tetrahedron", (20, 20, 1))])
+def test_a_wall_one_cell_thick_is_as_good_as_its_elements(cell, n):
+    limit = (5 / n[0]) ** 2 / 16  # The error of linear interpolation, as a share of the peak.
+    assert transfer_error(box(cell, n), box(cell, 7), P1, across) < limit
+
+
+@pytest.mark.parametrize(("model", "layers"), [(nnt.ELM(), 1), (nnt.RBFELM(150), 4)])
+def test_a_global_network_does_not_swing_inside_stretched_cells(model, layers):
+    pytest.importorskip("torch")
+    meshes = box("triangle", (40, layers)), box("triangle", 7)
+    assert transfer_error(*meshes, P1, across, model=model) < 0.01
+
+
 def test_curved_boundaries_and_surfaces():
     assert transfer_error(ball("triangle", 14), ball("triangle", 17), P1, bowl) < 1e-6
     spheres = [surface(ball("tetrahedron", n)) for n in (7, 9)]

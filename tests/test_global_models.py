@@ -69,6 +69,18 @@ def test_other_cells_and_elements(cell, n, element, limit):
     assert error(u, field(target, P1, ripple)) < limit
 
 
+@pytest.mark.parametrize("model", [RBF, nnt.ELM()])
+@pytest.mark.parametrize("layers", [1, 4])
+def test_swings_inside_stretched_cells_are_held_back(model, layers):
+    def f(x):
+        return np.sin(5 * x[0]) + x[1]
+
+    source, target = box("triangle", (40, layers)), box("triangle", (33, 7))
+    assert (
+        error(transferred(field(source, P1, f), target, model=model), field(target, P1, f)) < 3e-3
+    )
+
+
 def test_complex_vectors_in_other_units():
     def f(x):
         y = 1e3 * (x - [[5], [5], [0]])

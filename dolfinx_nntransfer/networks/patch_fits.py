@@ -43,8 +43,9 @@ _FLAT = 1e-10
 _FINER = 2
 # The power of the bump (1 - q^2)^power: higher powers heed a patch less at its edge.
 _POWER = 8.0
-# The share of its ellipsoid that a sample fills in a frame: more leave a thin patch thinner.
-_THICKNESS = 0.5
+# The multiple of its ellipsoid that a sample fills in a frame. More leave a thin patch thinner, so
+# that it sags less between the faces of a strip, and cost accuracy elsewhere.
+_THICKNESS = 1.5
 # Patches prepared at once: bounds the temporaries.
 _CHUNK = 256
 
@@ -145,7 +146,7 @@ def _prepare(
 def _frames(x: np.ndarray, metrics: np.ndarray, used: np.ndarray) -> np.ndarray:
     """Maps that make each patch round, and bring it into the unit ball.
 
-    A sample counts as a small copy of its ellipsoid, so that a flat patch keeps some thickness.
+    A sample counts as a copy of its ellipsoid, so that a flat patch keeps some thickness.
     """
     axes = (_THICKNESS * used[..., None] * semi_axes(metrics)).reshape(len(x), -1, 3)
     frames = np.linalg.inv(np.linalg.qr(np.hstack([x, axes]), "r")).mT

@@ -1,5 +1,7 @@
 """Reading one source leaf at the points that this rank hosts."""
 
+from mpi4py import MPI
+
 import numpy as np
 import scipy.sparse
 
@@ -61,7 +63,11 @@ class Reader:
         self._link.update(table)
         values = self._probes(table)
         if self._corrector is not None:
-            given = None if self._global is None else self._global(table, self._probes)
+            given = None
+            if self._global is not None:
+                local = values[:, 0].copy()
+                self._corrector(table, local)
+                given = self._global(table, self._probes, local - values[:, 0])
             totals[:2] += self._corrector(table, values[:, 0], given)
             totals[2] += values.size
         return values.view(dtype).reshape(len(values), len(self.leaf.stored))
@@ -99,8 +105,15 @@ class _GlobalFit:
                 nodes = np.unique(leaf.cell_nodes[owned][mesh.regions[owned] == region])
                 self._regions.append((nodes, points))
 
-    def __call__(self, table: np.ndarray, probes: Probes) -> tuple[np.ndarray, np.ndarray]:
-        """s - I_h s at the hosted points, and each column's held-out error. Collective."""
+    def __call__(
+        self, table: np.ndarray, probes: Probes, local: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """s - I_h s at the hosted points, and each column's doubt. Collective.
+
+        The doubt is the held-out error. That misses a network that swings inside stretched cells,
+        so it rises once the corrections are further from the default model's, ``local``, than half
+        the largest of those.
+        """
         corrections = np.zeros((len(self._points), table.shape[1]))
         errors, at_nodes = np.zeros(table.shape[1]), np.zeros_like(table)
         for nodes, points in self._regions:
@@ -113,4 +126,6 @@ class _GlobalFit:
             values = network.evaluate(self._points[points])
             corrections[points] = values - probes(at_nodes)[points, 0]
             errors = np.maximum(errors, network.held_out_error)
-        return corrections, errors
+        largest = [abs(a).max(0, initial=0) for a in (corrections - local, local)]
+        apart, size = reduce(self._comm, largest, MPI.MAX)
+        return corrections, np.maximum(errors, 2 * apart - size)
