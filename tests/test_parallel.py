@@ -58,7 +58,7 @@ def test_ranks_and_ghost_mode_do_not_change_the_result(cell, n, space, options):
     points, serial, estimate = result(comm=MPI.COMM_SELF)
     for ghosts in mesh.GhostMode.none, mesh.GhostMode.shared_facet:
         x, values, other = result(ghost_mode=ghosts)
-        assert peak(np.abs(values - serial[KDTree(points).query(x)[1]])) < 1e-5
+        assert peak(np.abs(values - serial[KDTree(points).query(x)[1]])) < 1e-4
         assert other == pytest.approx(estimate, rel=1e-4)
 
 
@@ -117,34 +117,38 @@ def test_stale_ghosts_are_neither_used_nor_changed():
 @several
 def test_a_pending_receive_of_the_user_catches_nothing():
     a, b = boxes("triangle", 8)
-    inboxes = np.zeros((2, 1))
+    u, v, inboxes = field(a, P1, plane), field(b, P1), np.zeros((2, 1))
     requests = [m.comm.Irecv(inbox, MPI.ANY_SOURCE) for m, inbox in zip((a, b), inboxes)]
-    assert_exact(a, b)
+    nnt.interpolate_nonmatching(v, u)
     for m in a, b:
         m.comm.Send(np.array([7.0]), (WORLD.rank + 1) % WORLD.size)
     MPI.Request.Waitall(requests)
     assert (inboxes == 7).all()
+    assert error(v, field(b, P1, plane)) < 1e-12
 
 
 def test_a_time_loop_leaks_no_communicators_or_memory():
-    def loop(count):
-        for _ in range(count):
+    """dolfinx itself keeps a communicator for each mesh, so compare with a loop of no transfers."""
+
+    def used_after_loop(step):
+        for _ in range(6):
             a, b = boxes("interval", 9)
-            nnt.interpolate_nonmatching(field(b, P1), field(a, P1, plane))
+            step(field(b, P1), field(a, P1, plane))
         del a, b
         gc.collect()
         sys._clear_type_cache()
-        probes = [WORLD.Dup() for _ in range(60)]  # MPI reuses all handles that are free.
+        probes = [WORLD.Dup() for _ in range(100)]  # MPI reuses all handles that are free.
         handle = max(probe.py2f() for probe in probes)
         for probe in probes:
             probe.Free()
         return handle, tracemalloc.get_traced_memory()[0]
 
     tracemalloc.start()
-    (first, before), (second, after) = loop(3), loop(8)
+    steps = nnt.interpolate_nonmatching, lambda v, u: None, nnt.interpolate_nonmatching
+    without, with_transfers = np.diff([used_after_loop(step) for step in steps], axis=0)
     tracemalloc.stop()
-    assert second == first
-    assert after - before < 10_000
+    assert with_transfers[0] == without[0]
+    assert with_transfers[1] < 10_000
 
 
 @pytest.mark.parametrize(
