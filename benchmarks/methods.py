@@ -146,11 +146,11 @@ def vtk(v, u):
 
 def scipy(v, u):
     """Quintic splines on nearest neighbours, twice as many as a polynomial part has terms."""
-    if not _is_serial_p1(u) or num_dofs(u) + num_dofs(v) > SCIPY_DOFS:
-        return None
     dim = u.function_space.mesh.topology.dim
-    x, to = (f.function_space.tabulate_dof_coordinates()[:, :dim] for f in (u, v))
     neighbors, degree = {1: (10, 4), 2: (30, 4), 3: (40, 3)}[dim]
+    if not _is_serial_p1(u) or not neighbors <= num_dofs(u) <= SCIPY_DOFS - num_dofs(v):
+        return None
+    x, to = (f.function_space.tabulate_dof_coordinates()[:, :dim] for f in (u, v))
 
     def call():
         v.x.array[:] = RBFInterpolator(x, u.x.array, neighbors, kernel="quintic", degree=degree)(to)

@@ -30,9 +30,9 @@ class Roughness(NamedTuple):
 
 class _Fits(NamedTuple):
     vertices: np.ndarray
-    starts: np.ndarray  # Where each vertex's polynomials begin in `rows`.
-    ranks: np.ndarray  # How many there are, without the constant; -1 if they fit anything.
-    rows: np.ndarray
+    starts: np.ndarray  # Where each vertex's polynomials begin in `pairs`.
+    counts: np.ndarray  # How many pairs, without the constant; -1 if they fit anything.
+    pairs: np.ndarray  # Two values for each node of the star: short loops cost more than sums.
 
 
 class Bends:
@@ -54,9 +54,9 @@ class Bends:
         self.nodes = graph.stars.union(fitted, len(graph.x))
 
         counts, terms = np.diff(graph.stars.starts)[fitted], polynomial_count(degree, gdim)
-        starts = np.concatenate([[0], counts.cumsum() * (terms - 1)])
+        starts = np.concatenate([[0], counts.cumsum() * (terms // 2)])
         fits = self._fits = _Fits(
-            fitted, starts, np.empty(len(fitted), np.int16), np.empty(starts[-1])
+            fitted, starts, np.empty(len(fitted), np.int16), np.empty((starts[-1], 2))
         )
         self._widest = widest = int(counts.max(initial=0))
 
@@ -100,10 +100,12 @@ def _fit_stars(
         start, n = stars.starts[fits.vertices[k]], length(stars, fits.vertices[k])
         gather(x, stars.items, start, n, z)
         rank = orthonormalise(z, n, gdim, degree, _RANK_TOLERANCE, q, last)
-        fits.ranks[k] = rank - 1 if n >= rank + dim else -1
-        for m in range(rank - 1):
+        fits.counts[k] = rank // 2 if n >= rank + dim else -1
+        for m in range(rank // 2):
             for i in range(n):
-                fits.rows[np.uint64(fits.starts[k] + m * n + i)] = q[m + 1, i]
+                at = np.uint64(fits.starts[k] + m * n + i)
+                fits.pairs[at, 0] = q[2 * m + 1, i]
+                fits.pairs[at, 1] = q[2 * m + 2, i] if 2 * m + 2 < rank else 0.0
 
 
 @kernel
@@ -116,24 +118,27 @@ def _bend(
     misfit: np.ndarray,
     bend: np.ndarray,
 ) -> None:
+    pairs = fits.pairs
     for k in range(first, end):
-        vertex = fits.vertices[k]
-        start, n = stars.starts[vertex], length(stars, vertex)
+        vertex = np.uint32(fits.vertices[k])
+        start, n = np.uint64(stars.starts[vertex]), np.uint64(length(stars, vertex))
         for c in range(table.shape[1]):
             level, total = table[np.uint32(stars.items[start]), c], 0.0
+            at = np.uint64(fits.starts[k])
             for i in range(n):
-                misfit[i] = table[np.uint32(stars.items[np.uint64(start + i)]), c] - level
+                misfit[i] = table[np.uint32(stars.items[start + i]), c] - level
                 total += misfit[i]
-            for m in range(fits.ranks[k]):
-                at, product = fits.starts[k] + m * n, 0.0
-                for i in range(n):
-                    product += fits.rows[np.uint64(at + i)] * misfit[i]
-                for i in range(n):
-                    misfit[i] -= product * fits.rows[np.uint64(at + i)]
             mean, largest = total / n, 0.0
+            for _ in range(fits.counts[k]):
+                a = b = 0.0
+                for i in range(n):
+                    a, b = a + pairs[at + i, 0] * misfit[i], b + pairs[at + i, 1] * misfit[i]
+                for i in range(n):
+                    misfit[i] -= a * pairs[at + i, 0] + b * pairs[at + i, 1]
+                at += n
             for i in range(n):
                 largest = max(largest, abs(misfit[i] - mean))
-            bend[c, vertex] = largest if fits.ranks[k] >= 0 else UNKNOWN
+            bend[c, vertex] = largest if fits.counts[k] >= 0 else UNKNOWN
 
 
 @kernel

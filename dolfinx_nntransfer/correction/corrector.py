@@ -49,11 +49,9 @@ class Corrector:
     def __init__(self, clusters: Clusters, hosted: Placement, probes: Probes, store: bool) -> None:
         """With ``store``, solve for the weights now; else fit in each call."""
         mesh, basis, graph = clusters.mesh, clusters.basis, clusters.graph
-        seed_of, faces = (
-            np.empty(len(hosted.cells), np.int32),
-            np.empty(len(hosted.cells), np.uint8),
-        )
-        _assign(graph, clusters.seeds, mesh.cells.reference, hosted, mesh.slack, seed_of, faces)
+        seed_of, faces = np.empty((2, len(hosted.cells)), np.int32)
+        outer, reference = np.empty(len(faces), bool), mesh.cells.reference
+        _assign(graph, clusters.seeds, reference, hosted, mesh.slack, seed_of, faces, outer)
         points = invert(seed_of[:, None], len(graph.keys))
         seeds = np.flatnonzero(np.diff(points.starts))
         points = points._replace(starts=np.append(points.starts[seeds], len(points.items)))
@@ -64,13 +62,15 @@ class Corrector:
         self.nodes = self._bends.nodes
         self._graph, self._vertices, order = graph, patches.vertices, points.items
         faces *= basis.reaches_vertices  # Other elements take no boundary values.
-        cells, faces, beyond = hosted.cells[order], faces[order], hosted.state[order] == NEAR
+        cells = hosted.cells.take(order)
         simplex = graph.cell_vertices.shape[1] == mesh.dim + 1
         self._sites = Sites(
             points,
             cells,
-            faces,
-            beyond,
+            graph.cell_vertices.take(cells, 0),
+            outer.take(order),
+            faces.take(order).astype(np.uint8),
+            hosted.state.take(order) == NEAR,
             basis.masks,
             basis.degree,
             basis.superdegree == 1 and simplex,
@@ -125,11 +125,15 @@ def _assign(
     slack: float,
     seed_of: np.ndarray,
     faces: np.ndarray,
+    outer: np.ndarray,
 ) -> None:
-    """Each point's seed, that of the nearest vertex of its host, or -1 at a node; and its face."""
+    """Each point's seed, that of the nearest vertex of its host, or -1 at a node.
+
+    Also its ``faces`` and ``outer``, as in `Sites`.
+    """
     corners = reference.corners
     for p in range(len(seed_of)):
-        cell, X, face, best, outer = hosted.cells[p], row(hosted.X, p), 255, -1.0, 0
+        cell, X, face, best, walls = hosted.cells[p], row(hosted.X, p), 255, -1.0, 0
         for j in range(corners):
             vertex, nearness = graph.cell_vertices[cell, j], 1.0
             for f in range(len(reference.facets)):
@@ -139,8 +143,9 @@ def _assign(
             nearness += 1e-5 * fraction(graph.keys[vertex])
             if nearness > best:
                 best, seed_of[p] = nearness, seeds[vertex]
-            outer |= graph.on_boundary[vertex] << j
-        faces[p] = face if face != 255 and face | outer == outer else 0
+            walls |= graph.on_boundary[vertex] << j
+        faces[p] = face if face != 255 and face | walls == walls else 0
+        outer[p] = walls != 0
         for j in range(graph.cell_nodes.shape[1]):
             gap = subtract(row(hosted.x, p), row(graph.x, np.int64(graph.cell_nodes[cell, j])))
             if dot(gap, gap) <= slack * slack:

@@ -12,6 +12,7 @@ from dolfinx_nntransfer.correction.bends import UNKNOWN, Roughness
 from dolfinx_nntransfer.correction.fits import Raw
 from dolfinx_nntransfer.correction.graph import Graph
 from dolfinx_nntransfer.correction.lists import Lists, span
+from dolfinx_nntransfer.geometry.vectors import Vector, row
 from dolfinx_nntransfer.jit import helper, kernel
 from dolfinx_nntransfer.parallel.threads import in_threads
 
@@ -38,6 +39,8 @@ class Sites(NamedTuple):
 
     points: Lists  # For each patch.
     cells: np.ndarray  # For each site, its host;
+    vertices: np.ndarray  # the host's vertices;
+    outer: np.ndarray  # whether one of them is on the boundary;
     faces: np.ndarray  # a bit for each vertex of the piece of boundary that it lies on or beyond;
     beyond: np.ndarray  # and whether it lies beyond the host.
     masks: np.ndarray  # See `Basis`.
@@ -89,64 +92,78 @@ def _limit(
     values: np.ndarray,
     totals: np.ndarray,
 ) -> None:
+    gate_factor = (1.0, _GATE, _GATE * _HIGHER)[min(sites.degree, 2)]
     for p in range(first, end):
         for c in range(table.shape[1]):
             bends, calms = rough.bend[c], rough.calm[c]
-            floor, ceiling, patch_doubt = (
-                raw.patches[p, c, 0],
-                raw.patches[p, c, 1],
-                raw.patches[p, c, 2],
-            )
+            floor, ceiling, patch_doubt = row(raw.patches[p], c)
             for at in span(vertices, p):
                 vertex = np.uint32(vertices.items[at])
                 patch_doubt = max(patch_doubt, bends[vertex] - _CREASE * calms[vertex])
             extent, limited, squares = max(ceiling - floor, 0.0), 0, 0.0
             for at in span(sites.points, p):
-                point, cell = np.uint32(sites.points.items[at]), np.uint32(sites.cells[at])
-                low, high, least, most, calm = np.inf, -np.inf, np.inf, 0.0, np.inf
-                outer = False
-                for j in range(graph.cell_nodes.shape[1]):
-                    value = table[np.uint32(graph.cell_nodes[cell, j]), c]
-                    low, high = min(low, value), max(high, value)
-                for j in range(graph.cell_vertices.shape[1]):
-                    vertex = np.uint32(graph.cell_vertices[cell, j])
-                    least = min(least, np.inf if bends[vertex] == UNKNOWN else bends[vertex])
-                    most, calm = max(most, bends[vertex]), min(calm, calms[vertex])
-                    outer |= graph.on_boundary[vertex]
-                least = min(least, most)
-                gate = least * (1.0 if not sites.degree else _GATE)
-                gate *= _HIGHER if sites.degree > 1 else 1.0
-                cap = gate * ((1 + outer) * _CAP / _GATE if sites.degree else 1.0)
+                point, wish = np.uint32(sites.points.items[at]), raw.corrections[at, c]
+                least, most, calm = _roughness(sites.vertices, at, bends, calms)
                 doubt = max(patch_doubt, 50 * (least - _RESOLVED * extent))
-
+                gate = gate_factor * least
                 plain = base = values[point, c]
                 if sites.beyond[at] or sites.extrapolates:
+                    low, high = _cell_range(graph, sites.cells[at], table, c)
                     base = _towards(_clip(plain, low, high), plain, min(doubt, gate))
-                wish = raw.corrections[at, c]
+
+                # How large a correction may be.
                 sure = min(_SURE * least, _PEAK * calm) if sites.sharpens else 0.0
+                cap = gate * (_CAP / _GATE * (1 + sites.outer[at]) if sites.degree else 1.0)
                 trusted = _clip(10 * (min(gate, _LULL * calm) - doubt), sure, cap)
                 reach = trusted + 2 * max(abs(wish) - _CLEAR * doubt, 0.0)
                 if not sites.beyond[at]:
                     reach = min(reach, _EXACT * calm)
                 correction = _clip(plain + wish - base, -reach, reach)
+
+                # How far the result may leave the range of its cell, and that of its patch.
                 # A constant cell's range is one value, so there the cap stands in for it.
+                value = base + correction
                 slack = max(2 * (abs(correction) - doubt), 0.0 if sites.degree else trusted)
-                value = _clip(base + correction, min(low, base) - slack, max(high, base) + slack)
-                inside = _clip(value, min(floor, base), max(ceiling, base))
-                if not sites.beyond[at]:
-                    value = _clip(value, inside - _PEAK * calm, inside + _PEAK * calm)
-                value = _towards(inside, value, doubt * (2 if sites.degree < 2 else 1))
+                if slack < abs(correction):
+                    low, high = _cell_range(graph, sites.cells[at], table, c)
+                    value = _clip(value, min(low, base) - slack, max(high, base) + slack)
+                if not floor <= value <= ceiling:
+                    inside = _clip(value, min(floor, base), max(ceiling, base))
+                    if not sites.beyond[at]:
+                        value = _clip(value, inside - _PEAK * calm, inside + _PEAK * calm)
+                    value = _towards(inside, value, doubt * (2 if sites.degree < 2 else 1))
                 if sites.faces[at]:
                     level = _level(graph, sites, at, table, c, _LEVEL * extent)
                     if level == level:
                         value = _towards(level, value, 2 * doubt) if sites.beyond[at] else plain
-                values[point, c] = value
-                limited += (
-                    abs(plain + wish - value) > _NOTICEABLE * abs(wish) + _NEGLIGIBLE * extent
-                )
+
+                values[point, c], lost = value, abs(plain + wish - value)
+                limited += lost > _NOTICEABLE * abs(wish) + _NEGLIGIBLE * extent
                 squares += min(doubt, most) ** 2
             totals[p, 0] += limited
             totals[p, 1] += squares
+
+
+@helper
+def _roughness(vertices: np.ndarray, at: int, bends: np.ndarray, calms: np.ndarray) -> Vector:
+    """The least and the largest known bend, and the least calm, of a site's vertices."""
+    least, most, calm = np.inf, 0.0, np.inf
+    for j in range(vertices.shape[1]):
+        vertex = np.uint32(vertices[at, j])
+        if bends[vertex] != UNKNOWN:
+            least, most = min(least, bends[vertex]), max(most, bends[vertex])
+        calm = min(calm, calms[vertex])
+    return min(least, most), most, calm
+
+
+@helper
+def _cell_range(graph: Graph, cell: int, table: np.ndarray, c: int) -> tuple[float, float]:
+    """The range of a cell's samples."""
+    low, high = np.inf, -np.inf
+    for j in range(graph.cell_nodes.shape[1]):
+        value = table[np.uint32(graph.cell_nodes[cell, j]), c]
+        low, high = min(low, value), max(high, value)
+    return low, high
 
 
 @helper

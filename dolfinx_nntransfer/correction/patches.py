@@ -64,7 +64,7 @@ def patch_sizes(mesh: MeshArrays, basis: Basis) -> Sizes:
         (mesh.dim, corners), 1
     )
     per_edge = max(basis.degree, per_vertex ** (1 / mesh.dim), 1)
-    hops = max(0, int((sizes.hops + 1) / per_edge - 0.49))
+    hops = max(0, int((sizes.hops + 1) / per_edge - 0.3))
     layers = min(sizes.layers, int(sizes.layers / per_edge) + 2)
     if mesh.dim == 3 and corners == 4 and not basis.reaches_vertices:
         sizes = sizes._replace(damping=_CLUMPED_DAMPING[hops == 0])

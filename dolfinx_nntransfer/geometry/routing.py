@@ -9,8 +9,10 @@ from dolfinx_nntransfer.geometry.tree import (
     Tree,
     create_tree,
     distance2,
+    members,
     next_leaf,
     outline,
+    start_near,
 )
 from dolfinx_nntransfer.geometry.vectors import row
 from dolfinx_nntransfer.jit import kernel
@@ -52,10 +54,11 @@ def _find_pairs(
     """Write as many pairs as fit; return how many there are."""
     count = 0
     for p in range(len(points)):
-        point, stack[0], depth = row(points, p), 0, 1
+        point = row(points, p)
+        depth = start_near(tree, np.int64(0), point, stack)
         while depth:
-            start, stop, depth = next_leaf(tree, point, radius, stack, depth)
-            for i in range(start, stop):
+            leaf, depth = next_leaf(tree, point, radius, stack, depth)
+            for i in members(tree, leaf):
                 box = tree.order[i]
                 if seen[ranks[box]] != p and distance2(tree.boxes, box, point) <= radius * radius:
                     seen[ranks[box]] = p

@@ -7,7 +7,7 @@ import numpy as np
 from dolfinx_nntransfer.geometry.keys import cell_key, fraction
 from dolfinx_nntransfer.geometry.pullback import Cells, create_work, load, pull_back, push_forward
 from dolfinx_nntransfer.geometry.reference import Reference
-from dolfinx_nntransfer.geometry.tree import STACK, Tree, distance2, next_leaf
+from dolfinx_nntransfer.geometry.tree import STACK, Tree, distance2, members, next_leaf, start_near
 from dolfinx_nntransfer.geometry.vectors import (
     Matrix,
     Vector,
@@ -104,13 +104,13 @@ def _search(
     costs: np.ndarray,
 ) -> None:
     cells, tree, slack = space.cells, space.tree, space.slack
-    reference, confined = cells.reference, radius > slack
+    reference, confined, leaf = cells.reference, radius > slack, 0
     for p in range(first, last):
         point, best, least, reach = row(queries.x, p), np.int64(-1), np.inf, radius
-        stack[0], depth = 0, 1
+        depth = start_near(tree, max(leaf, 0), point, stack)  # Points tend to come in runs.
         while depth and least > INTERIOR:
-            start, stop, depth = next_leaf(tree, point, reach, stack, depth)
-            for i in range(start, stop):
+            leaf, depth = next_leaf(tree, point, reach, stack, depth)
+            for i in members(tree, leaf):
                 cell = np.int64(tree.order[i])
                 if distance2(tree.boxes, cell, point) > reach * reach:
                     continue

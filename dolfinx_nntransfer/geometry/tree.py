@@ -20,6 +20,7 @@ class Tree(NamedTuple):
     order: np.ndarray  # Their indices along the curve.
     hulls: np.ndarray  # The box of each node.
     links: np.ndarray  # (nodes, 2): a leaf's range in `order`, or (first of two children, -1).
+    parents: np.ndarray
 
 
 def create_tree(boxes: np.ndarray) -> Tree:
@@ -29,8 +30,9 @@ def create_tree(boxes: np.ndarray) -> Tree:
     order = keys.argsort().astype(np.int32)
     # Room for the worst case; pages that are not written cost nothing.
     hulls, links = np.empty((2 * len(boxes) + 1, 6)), np.empty((2 * len(boxes) + 1, 2), np.int32)
-    size = _build(Tree(boxes, order, hulls, links), keys)
-    return Tree(boxes, order, hulls[:size], links[:size])
+    parents = np.zeros(len(links), np.int32)
+    size = _build(Tree(boxes, order, hulls, links, parents), keys)
+    return Tree(boxes, order, hulls[:size], links[:size], parents[:size])
 
 
 def outline(tree: Tree, count: int) -> np.ndarray:
@@ -54,15 +56,27 @@ def distance2(boxes: np.ndarray, i: int, point: Vector) -> float:
 
 
 @helper
+def start_near(tree: Tree, node: int, point: Vector, stack: np.ndarray) -> int:
+    """Start a search at a node's lowest ancestor that holds the point; return the depth.
+
+    The search goes on with the root, so it may visit a leaf twice.
+    """
+    while node and distance2(tree.hulls, node, point) > 0:
+        node = tree.parents[node]
+    stack[0], stack[1] = 0, node
+    return 2 if node else 1
+
+
+@helper
 def next_leaf(
     tree: Tree, point: Vector, radius: float, stack: np.ndarray, depth: int
-) -> tuple[Any, Any, int]:
+) -> tuple[Any, int]:
     """Go on to the next leaf within ``radius`` of a point, nearer ones first.
 
-    A search starts with ``stack[0] = 0`` and depth 1.
+    A search begins with `start_near`.
 
     Returns:
-        The leaf's range in ``tree.order``, empty at the end, and the new depth.
+        The leaf, or -1 at the end, and the new depth.
     """
     while depth:
         depth -= 1
@@ -71,7 +85,7 @@ def next_leaf(
         while gap <= radius * radius:
             first = np.int64(tree.links[node, 0])
             if tree.links[node, 1] >= 0:
-                return first, np.int64(tree.links[node, 1]), depth
+                return node, depth
             left, right = (
                 distance2(tree.hulls, first, point),
                 distance2(tree.hulls, first + 1, point),
@@ -79,7 +93,13 @@ def next_leaf(
             node, gap = first + (right < left), min(left, right)
             stack[depth] = first + (right >= left)
             depth += max(left, right) <= radius * radius
-    return 0, 0, 0
+    return -1, 0
+
+
+@helper
+def members(tree: Tree, leaf: int) -> range:
+    """The places of a leaf's boxes in ``tree.order``; none for -1."""
+    return range(tree.links[leaf, 0], tree.links[leaf, 1] if leaf >= 0 else 0)
 
 
 @helper
@@ -112,7 +132,7 @@ def _morton_keys(boxes: np.ndarray, keys: np.ndarray) -> None:
 @kernel
 def _build(tree: Tree, keys: np.ndarray) -> int:
     """Split each range where its keys first differ, then collect boxes; return the node count."""
-    boxes, order, hulls, links = tree
+    boxes, order, hulls, links, parents = tree
     links[0, 0], links[0, 1] = 0, len(order)
     node, size = 0, 1
     while node < size:
@@ -129,6 +149,7 @@ def _build(tree: Tree, keys: np.ndarray) -> int:
             links[node, 0], links[node, 1] = size, -1
             links[size, 0], links[size, 1] = start, high
             links[size + 1, 0], links[size + 1, 1] = high, stop
+            parents[size] = parents[size + 1] = node
             size += 2
         node += 1
     for node in range(size - 1, -1, -1):

@@ -22,7 +22,15 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from dolfinx_nntransfer.geometry.routing import Router
-from dolfinx_nntransfer.geometry.tree import STACK, Tree, create_tree, distance2, next_leaf
+from dolfinx_nntransfer.geometry.tree import (
+    STACK,
+    Tree,
+    create_tree,
+    distance2,
+    members,
+    next_leaf,
+    start_near,
+)
 from dolfinx_nntransfer.geometry.vectors import (
     Vector,
     add,
@@ -184,10 +192,12 @@ def _find_hits(
     """Write as many hits as fit; return how many there are."""
     count, power = 0, int(patches.constants[3])
     for q in range(len(y)):
-        point, stack[0], depth = row(y, q), 0, 1
+        point = row(y, q)
+        depth = start_near(tree, np.int64(0), point, stack)
         while depth:
-            start, stop, depth = next_leaf(tree, point, 0.0, stack, depth)
-            for p in tree.order[start:stop]:
+            leaf, depth = next_leaf(tree, point, 0.0, stack, depth)
+            for at in members(tree, leaf):
+                p = tree.order[at]
                 if distance2(tree.boxes, p, point) > 0:
                     continue
                 weight, slope = 0.0, (0.0, 0.0, 0.0)

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
@@ -21,8 +22,7 @@ _LOCAL_RANKS = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE")
 
 def thread_count() -> int:
     """This rank's share of the cores, and at most ``OMP_NUM_THREADS``."""
-    machine = os.cpu_count() or 1
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else machine
+    allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     ranks = min(_number(name, MPI.COMM_WORLD.size) for name in _LOCAL_RANKS)
     return max(1, min(allowed // ranks, _number("OMP_NUM_THREADS", allowed)))
 
