@@ -6,6 +6,7 @@ dependencies:
   - fenics-dolfinx=0.11
   - mpich
   - petsc4py
+  - libblas=*=*openblas  # MKL, which torch would bring, is slower on AMD processors.
   - numpy
   - scipy
   - numba

@@ -11,6 +11,7 @@ from dolfinx_nntransfer.networks.scattered import create_surrogate
 from dolfinx_nntransfer.networks.settings import LocalRBFELM, Model
 from dolfinx_nntransfer.networks.surrogate import Outside, Surrogate
 from dolfinx_nntransfer.parallel.communicators import reduce
+from dolfinx_nntransfer.parallel.threads import within_share
 from dolfinx_nntransfer.spaces.meshes import MeshArrays
 from dolfinx_nntransfer.spaces.sampling import sample
 
@@ -19,6 +20,7 @@ from dolfinx_nntransfer.spaces.sampling import sample
 _SWING, _NOISE = 3.0, 1e-6
 
 
+@within_share()
 def fit(
     u0: Function,
     model: Model = LocalRBFELM(),  # noqa: B008

@@ -187,4 +187,4 @@ nnt.fit_points([[0], [1]], [2, 4], nnt.ELM())
     command = [sys.executable, "-c", script, f"{folder}data/mlp_v1.npz"]
     run = subprocess.run(command, capture_output=True, text=True, cwd=f"{folder}..")
     assert run.stdout.split() == ["3.0", "2"]
-    assert "dolfinx_nntransfer[torch]" in run.stderr
+    assert "pip install torch" in run.stderr

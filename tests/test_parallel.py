@@ -27,6 +27,7 @@ from problems import (
     ripple,
 )
 from scipy.spatial import KDTree
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import dolfinx_nntransfer as nnt
 from dolfinx_nntransfer.parallel import threads
@@ -171,3 +172,30 @@ def test_threads_do_not_change_the_result(monkeypatch):
         results.append(field(b, P1))
         nnt.interpolate_nonmatching(results[-1], u)
     assert error(*results) < 1e-6
+
+
+def test_workers_start_no_threads_of_their_own(monkeypatch):
+    monkeypatch.setattr(threads, "thread_count", lambda: 2)
+    counts = []
+    with threads.serial_blas():
+        threads.in_threads(lambda *_: counts.extend(threadpool_info()), 8, 1.0)
+    assert {info["num_threads"] for info in counts if info["user_api"] == "blas"} == {1}
+
+
+def test_training_keeps_to_the_rank_share_and_restores_the_limits(monkeypatch):
+    torch = pytest.importorskip("torch")
+    monkeypatch.setattr(threads, "thread_count", lambda: 1)
+    counts, qr = set(), torch.geqrf
+
+    def counting(*args, **options):
+        counts.update(info["num_threads"] for info in threadpool_info())
+        return qr(*args, **options)
+
+    monkeypatch.setattr(torch, "geqrf", counting)
+    a, b = boxes("triangle", 10)
+    torch.get_num_threads()
+    with threadpool_limits(2):
+        before = threadpool_info()
+        nnt.interpolate_nonmatching(field(b, P1), field(a, P1, ripple), model=nnt.RBFELM(60, 3))
+        assert threadpool_info() == before
+    assert counts == {1}

@@ -20,7 +20,7 @@ from dolfinx_nntransfer.correction.patches import Patches
 from dolfinx_nntransfer.correction.polynomials import gather, orthonormalise, polynomial_count
 from dolfinx_nntransfer.geometry.vectors import Vector, dot, row
 from dolfinx_nntransfer.jit import helper, kernel
-from dolfinx_nntransfer.networks.lapack import solve_rows
+from dolfinx_nntransfer.networks.lapack import inverse_column, solve_rows
 from dolfinx_nntransfer.networks.local import (
     factorise,
     fit_frame,
@@ -241,16 +241,10 @@ def _fit_once(
                     weights[c, i] -= slope * z[a, i]
         solve_rows(factor, n, weights, columns)
 
-        # Leaving out sample i errs by w_i / (K^-1)_ii, and (K^-1)_ii = |R^-T e_i|^2.
+        # Leaving out sample i errs by w_i / (K^-1)_ii.
         checked = n - check_count(problem.patches, p)
         for i in range(checked, n):
-            diagonal = 0.0
-            for j in range(i, n):
-                total = 1.0 * (j == i)
-                for k in range(i, j):
-                    total -= factor[k, j] * line[k]
-                line[j] = total / factor[j, j]
-                diagonal += line[j] ** 2
+            diagonal = inverse_column(factor, i, n, line)
             for c in range(columns):
                 so_far = raw.patches[p, c, 2] if i > checked else 0.0
                 raw.patches[p, c, 2] = max(so_far, abs(weights[c, i]) / diagonal)

@@ -29,7 +29,7 @@ from dolfinx_nntransfer.correction.lists import Lists, length
 from dolfinx_nntransfer.correction.patches import Patches
 from dolfinx_nntransfer.geometry.vectors import dot, row
 from dolfinx_nntransfer.jit import helper, kernel
-from dolfinx_nntransfer.networks.lapack import solve_rows
+from dolfinx_nntransfer.networks.lapack import inverse_column, substitute
 from dolfinx_nntransfer.parallel.threads import in_threads, serial_blas
 
 
@@ -114,12 +114,15 @@ def _store(
                 k, place = batch + r, (0.0, 0.0, 0.0)
                 if k < checks:
                     for i in range(n):
-                        rows[r, i] = i == n - 1 - k
+                        rows[r, i] = 0.0
+                    inverse_column(work.factor, n - 1 - k, n, rows[r])
                 else:
                     point = np.int64(problem.points.items[base + k])
                     place = features(problem, point, n, work, rows[r])
                 places[r, 0], places[r, 1], places[r, 2] = place
-            solve_rows(work.factor, n, rows, count)
+            halfway = max(checks - batch, 0)  # The checks have had their forward solve.
+            substitute(work.factor, n, rows[halfway:], count - halfway, False)
+            substitute(work.factor, n, rows, count, True)
             for r in range(count):
                 k, line = batch + r, rows[r]
                 if dot(row(places, r), row(places, r)) > REACH2:

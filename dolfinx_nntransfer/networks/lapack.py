@@ -80,3 +80,16 @@ def solve_rows(factor: np.ndarray, n: int, rows: np.ndarray, count: int) -> None
     """Replace each of the first ``count`` rows b by K^-1 b."""
     for step in range(2):
         substitute(factor, n, rows, count, step == 1)
+
+
+@helper
+def inverse_column(factor: np.ndarray, i: int, n: int, column: np.ndarray) -> float:
+    """Set ``column[i:n]`` to those entries of R^-T e_i, the others being zero; return (K^-1)_ii."""
+    squares = 0.0
+    for j in range(np.uint64(i), np.uint64(n)):
+        total = 1.0 * (j == i)
+        for k in range(np.uint64(i), j):
+            total -= factor[k, j] * column[k]
+        column[j] = total / factor[j, j]
+        squares += column[j] ** 2
+    return squares

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from dolfinx_nntransfer.parallel.threads import within_share
+
 # Entries of a hidden layer held at once: larger blocks make fewer calls but leave the cache.
 _BLOCK = 2**17
 # The step of complex differentiation, relative to the samples' extent. It has no cancellation.
@@ -59,6 +61,7 @@ class Network:
     held_out_error: np.ndarray = field(default_factory=lambda: np.zeros(0))
     history: dict[str, np.ndarray] = field(default_factory=dict)
 
+    @within_share()
     def evaluate(self, x: np.ndarray) -> np.ndarray:
         """Values (m, k) at points (m, d), however far they are from the samples."""
         result = np.empty((len(x), len(self.arrays["offset"])), np.result_type(x, float))

@@ -9,7 +9,7 @@ import numpy as np
 from dolfinx_nntransfer.geometry.vectors import dot, row, subtract
 from dolfinx_nntransfer.jit import helper, kernel
 from dolfinx_nntransfer.networks.blend import Blend, Patches, rough_unit, semi_axes
-from dolfinx_nntransfer.networks.lapack import cholesky, solve_rows
+from dolfinx_nntransfer.networks.lapack import cholesky, inverse_column, solve_rows
 from dolfinx_nntransfer.networks.local import CUBIC, NARROW_POWER, padded, unit_row
 from dolfinx_nntransfer.networks.patches import Cover, create_cover, fills_space
 from dolfinx_nntransfer.networks.samples import Samples
@@ -185,7 +185,8 @@ def _solve(
                 for i in range(n):
                     solution[c, i] = values[p, c, i]
             solve_rows(work.factor, n, solution, k)
-            _inverse_diagonal(work.factor, first, n, work.column, work.diagonal)
+            for i in range(first, n):
+                work.diagonal[i] = inverse_column(work.factor, i, n, work.column)
             going = False
             for c in range(k):
                 total = largest = heaviest = 0.0
@@ -229,19 +230,3 @@ def _factorise(z: np.ndarray, n: int, step: int, work: _Work) -> bool:
             work.factor[i, j] = work.smooth[i, j] + roughness * work.rough[i, j]
         work.factor[i, i] += ridge
     return cholesky(work.factor, n)
-
-
-@helper
-def _inverse_diagonal(
-    factor: np.ndarray, first: int, n: int, column: np.ndarray, diagonal: np.ndarray
-) -> None:
-    """(R^T R)^-1_ii = |R^-T e_i|^2 for first <= i < n, which needs only R's trailing block."""
-    for i in range(first, n):
-        for j in range(i, n):
-            column[j] = i == j
-        diagonal[i] = 0
-        for j in range(i, n):
-            entry = column[j] / factor[j, j]
-            diagonal[i] += entry**2
-            for m in range(np.uint64(j + 1), np.uint64(n)):
-                column[m] -= entry * factor[j, m]

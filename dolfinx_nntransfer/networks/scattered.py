@@ -16,12 +16,14 @@ from dolfinx_nntransfer.networks.spacings import grid_shapes
 from dolfinx_nntransfer.networks.surrogate import Outside, Surrogate, check_outside, numeric
 from dolfinx_nntransfer.networks.training import train
 from dolfinx_nntransfer.parallel.communicators import agreed, private
+from dolfinx_nntransfer.parallel.threads import within_share
 
 # Merging has lost data if this factor more samples stay apart both on a grid that is finer by the
 # second figure, and by values that differ by the third, as a share of their spread.
 _MOST_LOST, _FINER, _SAME_VALUE = 1.1, 1e-4, 1e-3
 
 
+@within_share()
 def fit_points(
     x: ArrayLike,
     values: ArrayLike,

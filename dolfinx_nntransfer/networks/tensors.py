@@ -11,8 +11,8 @@ try:
     import torch
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
-        "RBFELM, ELM, MLP and Surrogate.to_torch need torch: "
-        "pip install 'dolfinx_nntransfer[torch]'. The default model works without it.",
+        "RBFELM, ELM, MLP and Surrogate.to_torch need torch: pip install torch. "
+        "The default model works without it.",
         name="torch",
     ) from error
 

@@ -9,6 +9,7 @@ from dolfinx_nntransfer.networks.samples import Samples
 from dolfinx_nntransfer.networks.settings import ELM, MLP, RBFELM
 from dolfinx_nntransfer.networks.trials import Trial
 from dolfinx_nntransfer.parallel.communicators import agreed
+from dolfinx_nntransfer.parallel.threads import within_share
 
 
 def train(
@@ -28,12 +29,13 @@ def train(
 
         tensors.check_device(model)
     trial = Trial.create(Samples.create(comm, x, values, model.seed), model)
-    if isinstance(model, RBFELM):
-        network, error = rbf_elm.fit(trial, model)
-    elif isinstance(model, ELM):
-        network, error = elm.fit(trial, model)
-    else:
-        network, error = mlp.fit(trial, model)
+    with within_share():
+        if isinstance(model, RBFELM):
+            network, error = rbf_elm.fit(trial, model)
+        elif isinstance(model, ELM):
+            network, error = elm.fit(trial, model)
+        else:
+            network, error = mlp.fit(trial, model)
     if check:
         trial.check(model, error)
     return network

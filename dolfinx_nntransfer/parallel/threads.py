@@ -3,9 +3,9 @@
 import functools
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from itertools import pairwise
 
 from mpi4py import MPI
@@ -47,16 +47,30 @@ def in_threads(work: Callable[[int, int], object], count: int, seconds_each: flo
 @functools.lru_cache(maxsize=1)
 def _pool(process: int, threads: int) -> ThreadPoolExecutor:
     """Keyed by process, as a forked child inherits no threads."""
-    return ThreadPoolExecutor(threads)
+    # An OpenMP build of BLAS takes its limit from the calling thread, so each worker sets its own.
+    openmp = _libraries(False).select(user_api="openmp")
+    return ThreadPoolExecutor(threads, initializer=lambda: openmp.limit(limits=1))
 
 
 def serial_blas() -> AbstractContextManager:
     """Keep BLAS and LAPACK to their calling thread: on small matrices their threads only cost."""
-    return _blas().limit(limits=1)
+    return _libraries(False).limit(limits=1, user_api="blas")
+
+
+@contextmanager
+def within_share() -> Iterator[None]:
+    """Keep BLAS and torch to `thread_count`: they would take every core on every rank."""
+    share, libraries = thread_count(), _libraries(sys.modules.get("torch") is not None)
+    greedy = [lib.filepath for lib in libraries.lib_controllers if lib.num_threads > share]
+    with libraries.select(filepath=greedy).limit(limits=share):
+        yield
 
 
 @functools.cache
-def _blas() -> ThreadpoolController:
+def _libraries(with_torch: bool) -> ThreadpoolController:
+    """The loaded libraries that have threads. Looked up once more for torch, which brings some."""
     import scipy.linalg  # noqa: F401  (Loads the library that the controller has to find.)
 
-    return ThreadpoolController().select(user_api="blas")
+    if with_torch:
+        sys.modules["torch"].get_num_threads()  # Or its first operation would undo the limit.
+    return ThreadpoolController()

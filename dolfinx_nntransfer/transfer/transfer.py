@@ -9,6 +9,7 @@ from dolfinx.fem import Function, FunctionSpace
 from dolfinx_nntransfer.correction.corrector import Clusters
 from dolfinx_nntransfer.geometry.search import Queries
 from dolfinx_nntransfer.parallel.communicators import agreed, enclosing, raise_first, reduce
+from dolfinx_nntransfer.parallel.threads import within_share
 from dolfinx_nntransfer.spaces.layout import create_leaves
 from dolfinx_nntransfer.spaces.meshes import MeshArrays, fingerprint
 from dolfinx_nntransfer.spaces.targets import create_target
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 class Transfer:
     """What `create_interpolation_data` returns: pass it to `interpolate_nonmatching`."""
 
+    @within_share()
     def __init__(
         self, V_to: FunctionSpace, V_from: FunctionSpace, cells: Any, options: dict, store: bool
     ) -> None:

@@ -1,0 +1,33 @@
+"""The Python blocks of each page of the manual, run in order as one program."""
+
+import re
+from pathlib import Path
+
+from mpi4py import MPI
+
+import pytest
+
+import dolfinx_nntransfer as nnt
+
+ROOT = Path(__file__).parents[1]
+BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+PAGES = [
+    page
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if BLOCK.search(page.read_text("utf-8"))
+]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_snippets_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(MPI.COMM_WORLD.bcast(tmp_path))
+    text, names = page.read_text("utf-8"), {}
+    for block in BLOCK.finditer(text):
+        lines_before = "\n" * text.count("\n", 0, block.start(1))
+        exec(compile(lines_before + block[1], page, "exec"), names)
+    assert names["nnt"] is nnt
+
+
+def test_the_api_page_lists_every_public_name():
+    listed = re.findall(r"^::: dolfinx_nntransfer\.(\w+)", (ROOT / "docs/api.md").read_text(), re.M)
+    assert sorted(listed) == sorted(nnt.__all__)
