@@ -59,10 +59,9 @@ def patch_sizes(mesh: MeshArrays, basis: Basis) -> Sizes:
     reference = mesh.cells.reference
     corners = reference.corners
     sizes = SIZES[mesh.dim, corners == mesh.dim + 1]
-    inside, on_facets = basis.masks == 2**corners - 1, np.isin(basis.masks, reference.members)
-    per_vertex = (inside.sum() + on_facets.sum() / 2) * _CELLS_PER_VERTEX.get(
-        (mesh.dim, corners), 1
-    )
+    inside, on_facets = basis.masks == 2**corners - 1, basis.masks[:, None] == reference.members
+    per_cell = inside.sum() + on_facets.sum() / 2
+    per_vertex = per_cell * _CELLS_PER_VERTEX.get((mesh.dim, corners), 1)
     per_edge = max(basis.degree, per_vertex ** (1 / mesh.dim), 1)
     hops = max(0, int((sizes.hops + 1) / per_edge - 0.3))
     layers = min(sizes.layers, int(sizes.layers / per_edge) + 2)

@@ -70,6 +70,8 @@ class Numbering(NamedTuple):
         """A numbering with further copies, so that it has these global indices; and their items."""
         items = indices - self.start
         copies = (items < 0) | (items >= self.owned)
+        if not copies.any():
+            return self, items.astype(np.int32)
         ghosts = np.concatenate([self.ghosts, np.setdiff1d(indices[copies], self.ghosts)])
         order = ghosts.argsort()
         items[copies] = self.owned + order[np.searchsorted(ghosts[order], indices[copies])]

@@ -10,7 +10,8 @@ from dolfinx_nntransfer.spaces.meshes import MeshArrays
 
 # Points tabulated at once: bounds the temporaries, at one Python round each.
 _CHUNK = 16384
-# Basis values below this many roundings are zero, so that -1e-16 makes no positive field negative.
+# Basis values within this many roundings of 0 or 1 are that number, so that -1e-16 makes no
+# positive field negative and a shared node keeps its value.
 _ROUNDINGS = 16
 
 
@@ -34,7 +35,9 @@ class Probes:
             part = slice(start, start + _CHUNK)
             values = leaf.basis.tabulate(X[part])
             if leaf.basis.nodal:
-                values[np.abs(values) < _ROUNDINGS * np.finfo(values.dtype).eps] = 0
+                tolerance = _ROUNDINGS * float(np.finfo(values.dtype).eps)
+                values = values.astype(np.float64, "C", copy=False)
+                _snap(values.reshape(-1), tolerance)
             elif orientations is not None:
                 element = leaf.space.sub(0).element if leaf.width > 1 else leaf.space.element
                 element.T_apply(values.reshape(-1), orientations[cells[part]], values.shape[2])
@@ -73,6 +76,13 @@ def measures(J: np.ndarray) -> np.ndarray:
 def _invert(J: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     square = J.shape[1] == J.shape[2]
     return measures(J), np.linalg.inv(J) if square else np.linalg.solve(J.mT @ J, J.mT)
+
+
+@kernel
+def _snap(values: np.ndarray, tolerance: float) -> None:
+    for i in range(len(values)):
+        whole = np.rint(values[i])
+        values[i] = whole if abs(values[i] - whole) < tolerance else values[i]
 
 
 @kernel

@@ -1,5 +1,6 @@
 """Putting lost mass back near where it was lost, within bounds."""
 
+import functools
 from typing import Any
 
 from mpi4py import MPI
@@ -28,6 +29,28 @@ def summation(groups: np.ndarray, weights: np.ndarray, count: int) -> scipy.spar
     return scipy.sparse.csc_array((weights, groups, starts), shape=(count, len(groups)))
 
 
+class _Map:
+    """A sparse map between cells and the items that they share."""
+
+    def __init__(self, items: np.ndarray, entries: np.ndarray, size: int, link: Link) -> None:
+        """From an entry for each item of each cell."""
+        data = np.broadcast_to(entries, items.shape).astype(float).ravel()
+        starts = np.arange(len(items) + 1) * items.shape[1]
+        self.matrix = scipy.sparse.csr_array((data, items.ravel(), starts), (len(items), size))
+        self._transpose, self._link = self.matrix.T, link
+
+    def __matmul__(self, values: np.ndarray) -> np.ndarray:
+        """Sum values of items into cells."""
+        return self.matrix @ values
+
+    def collect(self, values: np.ndarray) -> np.ndarray:
+        """Sum values of cells into items, over all ranks. Collective."""
+        sums = self._transpose @ values
+        self._link.accumulate(sums)
+        self._link.update(sums)
+        return sums
+
+
 class _Incidence:
     """Cells against the nodes or vertices that they share, across ranks.
 
@@ -37,26 +60,12 @@ class _Incidence:
 
     def __init__(self, items: np.ndarray, regions: np.ndarray, size: int, link: Link) -> None:
         """``regions`` is -1 for cells that take no part."""
-        self._items, self._size, self._link = items, size, link
-        everything = self.matrix((regions >= 0)[:, None])
-        count, total, squares = self.collect(everything, regions[:, None] ** np.arange(3.0)).T
+        self.map = functools.partial(_Map, items, size=size, link=link)
+        everything = self.map((regions >= 0)[:, None])
+        count, total, squares = everything.collect(regions[:, None] ** np.arange(3.0)).T
         alone = (count > 0) & (total**2 == count * squares)
         self.regions = np.where(alone, total / np.maximum(count, 1), -1).astype(int)
-        self.free = self.matrix((regions >= 0)[:, None] & alone[items])
-
-    def matrix(self, entries: np.ndarray) -> scipy.sparse.csr_array:
-        """(cells, items), from an entry for each item of each cell."""
-        data = np.broadcast_to(entries, self._items.shape).astype(float).ravel()
-        starts = np.arange(len(self._items) + 1) * self._items.shape[1]
-        shape = len(self._items), self._size
-        return scipy.sparse.csr_array((data, self._items.ravel(), starts), shape=shape)
-
-    def collect(self, matrix: scipy.sparse.csr_array, values: np.ndarray) -> np.ndarray:
-        """Sum values of cells into items, over all ranks."""
-        sums = matrix.T @ values
-        self._link.accumulate(sums)
-        self._link.update(sums)
-        return sums
+        self.free = self.map((regions >= 0)[:, None] & alone[items])
 
 
 class Repair:
@@ -80,18 +89,18 @@ class Repair:
         rule = element_rule(mesh, leaf.basis, cells, leaf.basis.superdegree)
         masses = np.zeros(leaf.cell_nodes[owned].shape)
         masses[cells] = rule.weights.reshape(-1, len(rule.X)) @ leaf.basis.tabulate(rule.X)[..., 0]
-        self._masses = nodes.matrix(masses)
+        self._masses = nodes.map(masses)
         self._integrals = (
-            summation(regions.clip(0), regions >= 0, mesh.num_regions) @ self._masses
+            summation(regions.clip(0), regions >= 0, mesh.num_regions) @ self._masses.matrix
         ).tocsr()
         # Only nodes with a positive integral carry mass on; P2's vertices have none.
         carries = (masses > 1e-9 * masses.sum(1, keepdims=True)) & (
             nodes.regions[leaf.cell_nodes[owned]] >= 0
         )
-        self._carriers = nodes.matrix(masses * carries)
-        self._carried = nodes.collect(self._carriers, np.ones((len(masses), 1)))
-        self._volumes = nodes.collect(nodes.free, masses.sum(1, keepdims=True))
-        self._corner_counts = self._hubs.free.sum(1)[:, None]
+        self._carriers = nodes.map(masses * carries)
+        self._carried = self._carriers.collect(np.ones((len(masses), 1)))
+        self._volumes = nodes.free.collect(masses.sum(1, keepdims=True))
+        self._corner_counts = self._hubs.free.matrix.sum(1)[:, None]
 
     def spread(self, nodes: np.ndarray | slice, rows: np.ndarray) -> np.ndarray:
         """Rows for all local nodes, from those of some owned ones."""
@@ -116,7 +125,7 @@ class Repair:
         low, high = np.clip([low, high], *self._bounds)
         for _ in range(_SMOOTHING):
             defects = self._share(defects, activity)
-        table += _ratio(nodes.collect(nodes.free, defects), self._volumes)
+        table += _ratio(nodes.free.collect(defects), self._volumes)
 
         for sign, bound in (-1, low), (1, high):
             for _ in range(_MOVES):
@@ -127,13 +136,13 @@ class Repair:
                 room = sign * (bound - table)
                 cell_room = self._carriers @ room
                 filled = _ratio(self._share(self._masses @ excess, cell_room), cell_room)
-                table += sign * room * _ratio(nodes.collect(self._carriers, filled), self._carried)
+                table += sign * room * _ratio(self._carriers.collect(filled), self._carried)
         np.clip(table, low, high, out=table)
 
         # What is left goes where there were defects; then, as between two polygons for one
         # curve, in proportion to the values; at last wherever there is room.
         size = np.maximum(np.abs(totals), reduce(self._comm, abs(self._integrals) @ np.abs(table)))
-        density = _ratio(nodes.collect(nodes.free, activity), self._volumes)
+        density = _ratio(nodes.free.collect(activity), self._volumes)
         self._settle(table, totals, density, low, high)
         self._settle(table, totals, np.abs(table), *self._bounds)
         scale = np.maximum(high - low, np.maximum(np.abs(low), np.abs(high)))
@@ -147,8 +156,8 @@ class Repair:
     def _share(self, mass: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Cells give their mass to their vertices, which give it to cells by weight."""
         hubs = self._hubs
-        given = hubs.collect(hubs.free, _ratio(mass, self._corner_counts))
-        taken = weights * (hubs.free @ _ratio(given, hubs.collect(hubs.free, weights)))
+        given = hubs.free.collect(_ratio(mass, self._corner_counts))
+        taken = weights * (hubs.free @ _ratio(given, hubs.free.collect(weights)))
         return np.where(self._corner_counts > 0, taken, mass)
 
     def _settle(
