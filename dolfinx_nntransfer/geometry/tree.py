@@ -59,12 +59,12 @@ def distance2(boxes: np.ndarray, i: int, point: Vector) -> float:
 def start_near(tree: Tree, node: int, point: Vector, stack: np.ndarray) -> int:
     """Start a search at a node's lowest ancestor that holds the point; return the depth.
 
-    The search goes on with the root, so it may visit a leaf twice.
+    On the stack, ``~node`` stands for all of the tree that is not below that node.
     """
     while node and distance2(tree.hulls, node, point) > 0:
         node = tree.parents[node]
-    stack[0], stack[1] = 0, node
-    return 2 if node else 1
+    stack[0], stack[1] = ~node, node
+    return 2
 
 
 @helper
@@ -81,6 +81,11 @@ def next_leaf(
     while depth:
         depth -= 1
         node = np.int64(stack[depth])
+        if node == ~0:
+            break
+        if node < 0:  # That is its sibling, and all that is not below its parent.
+            stack[depth] = ~tree.parents[~node]
+            node, depth = ((~node - 1) ^ 1) + 1, depth + 1
         gap = distance2(tree.hulls, node, point)
         while gap <= radius * radius:
             first = np.int64(tree.links[node, 0])
