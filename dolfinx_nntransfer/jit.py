@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core import event
-from numba.extending import is_jitted
+from llvmlite import ir
+from numba.core import cgutils, event
+from numba.extending import intrinsic, is_jitted
 
 # Sums may be reordered and fused, so that loops vectorise; NaN and infinity keep their meaning.
 _OPTIONS = dict(
@@ -47,6 +48,21 @@ def kernel(function: Callable) -> Callable[..., Any]:
         return dispatcher(*args)
 
     return call
+
+
+@intrinsic
+def prefetch(typing_context: Any, array: Any, index: Any) -> Any:
+    """In a kernel, start loading ``array.flat[index]`` into the cache; it may lie past the end."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        data = context.make_array(array)(context, builder, args[0]).data
+        address = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
+        flags = [cgutils.int32_t(flag) for flag in (0, 3, 1)]  # Read, keep, data.
+        kind = ir.FunctionType(ir.VoidType(), [value.type for value in (address, *flags)])
+        call = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(call, [address, *flags])
+
+    return numba.void(array, numba.intp), generate
 
 
 def _compile(function: Callable, args: tuple) -> Any:

@@ -28,9 +28,12 @@ from dolfinx_nntransfer.correction.fits import (
 from dolfinx_nntransfer.correction.lists import Lists, length
 from dolfinx_nntransfer.correction.patches import Patches
 from dolfinx_nntransfer.geometry.vectors import dot, row
-from dolfinx_nntransfer.jit import helper, kernel
+from dolfinx_nntransfer.jit import helper, kernel, prefetch
 from dolfinx_nntransfer.networks.lapack import inverse_column, substitute
 from dolfinx_nntransfer.parallel.threads import in_threads, serial_blas
+
+# Weights are fetched this many numbers early: more hides more latency, and crowds the cache.
+_AHEAD = 4096
 
 
 class Weights:
@@ -183,6 +186,8 @@ def _apply(
                 singles[i] = values[i] * inverse
             for k in range(checks + length(points, p)):
                 total, line = np.float32(0), block[(linear + k) * width :]
+                for i in range(0, width, 16):
+                    prefetch(line, _AHEAD + i)
                 for i in range(width):
                     total += line[i] * singles[i]
                 if k < checks:
