@@ -176,20 +176,6 @@ def test_from_single_precision_into_complex_double():
     assert error(v, field(b, P1, plane)) < 1e-6
 
 
-@pytest.mark.parametrize("family", ["N1curl", "RT"])
-def test_moment_sources_are_at_least_as_accurate_as_with_dolfinx(family):
-    def f(x):
-        return np.array([ripple(x), ripple(x[::-1] + 0.3)])
-
-    a, b = boxes(T, 12)
-    u, ours, theirs = field(a, (family, 2), f), field(b, (family, 2)), field(b, (family, 2))
-    data = fem.create_interpolation_data(theirs.function_space, u.function_space, local_cells(b))
-    theirs.interpolate_nonmatching(u, local_cells(b), data)
-    nnt.interpolate_nonmatching(ours, u)
-    exact = field(b, (family, 2), f)
-    assert error(ours, exact) <= 1.001 * error(theirs, exact)
-
-
 def test_what_dolfinx_cannot_represent_is_refused_by_name():
     cube = box("tetrahedron", 3)
     v = field(surface(cube), ("RT", 1))

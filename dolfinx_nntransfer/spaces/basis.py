@@ -42,6 +42,11 @@ class Basis:
     constant: bool
     tabulate: Callable[[np.ndarray], np.ndarray]
 
+    @property
+    def piola(self) -> bool:
+        """Whether values are mapped with the cell, as those of edge and face elements are."""
+        return not self.nodal and self.element.map_type != basix.MapType.identity
+
 
 _BASES: dict[Any, Basis] = {}
 
@@ -96,14 +101,14 @@ def _from_rule(element: Any) -> Basis:
     # Fit by least squares what each degree in turn leaves, until nothing is left.
     left, fits = np.eye(len(points)), []
     for degree in range(len(points)):
-        values = _polynomials(cell, degree, points)
+        values = polynomials(cell, degree, points)
         fits.append(np.linalg.pinv(values, rtol=_WELL_DETERMINED) @ left)
         left = left - values @ fits[-1]
         if np.abs(left).max() < 1e-10:
             break
 
     def tabulate(X: np.ndarray) -> np.ndarray:
-        terms = (_polynomials(cell, d, X[:, :dim]) @ fit for d, fit in enumerate(fits))
+        terms = (polynomials(cell, d, X[:, :dim]) @ fit for d, fit in enumerate(fits))
         return sum(terms, np.zeros((len(X), len(points))))[..., None]
 
     degree, masks = _exact_degree(cell, points, tabulate), _vertex_masks(cell, points)
@@ -116,7 +121,8 @@ def _from_rule(element: Any) -> Basis:
 _WELL_DETERMINED = 1e-3
 
 
-def _polynomials(cell: basix.CellType, degree: int, X: np.ndarray) -> np.ndarray:
+def polynomials(cell: basix.CellType, degree: int, X: np.ndarray) -> np.ndarray:
+    """The orthonormal polynomials of a cell, (points, polynomials)."""
     X = np.ascontiguousarray(X, np.float64)
     return basix.tabulate_polynomials(basix.PolynomialType.legendre, cell, degree, X).T
 

@@ -1,9 +1,9 @@
 """The finite element function itself, at points in given cells."""
 
-import basix
 import numpy as np
 import scipy.sparse
 
+from dolfinx_nntransfer.geometry.vectors import dual, row
 from dolfinx_nntransfer.jit import kernel
 from dolfinx_nntransfer.spaces.layout import Leaf
 from dolfinx_nntransfer.spaces.meshes import MeshArrays
@@ -41,10 +41,9 @@ class Probes:
             elif orientations is not None:
                 element = leaf.space.sub(0).element if leaf.width > 1 else leaf.space.element
                 element.T_apply(values.reshape(-1), orientations[cells[part]], values.shape[2])
-            if not leaf.basis.nodal and leaf.basis.element.map_type != basix.MapType.identity:
-                J = mesh.jacobians(X[part], cells[part])
-                mapping = (np.ascontiguousarray(a, values.dtype) for a in (J, *_invert(J)))
-                values = leaf.basis.element.push_forward(values, *mapping)
+            if leaf.basis.piola:
+                maps = cell_maps(mesh, X[part], cells[part], values.dtype)
+                values = leaf.basis.element.push_forward(values, *maps)
             self.weights[part] = values.mT
 
     def __call__(self, table: np.ndarray) -> np.ndarray:
@@ -73,9 +72,25 @@ def measures(J: np.ndarray) -> np.ndarray:
     return spanned[:, 0 if len(columns) == 1 else 2]
 
 
-def _invert(J: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    square = J.shape[1] == J.shape[2]
-    return measures(J), np.linalg.inv(J) if square else np.linalg.solve(J.mT @ J, J.mT)
+def cell_maps(
+    mesh: MeshArrays, X: np.ndarray, cells: np.ndarray, dtype: np.dtype
+) -> list[np.ndarray]:
+    """The Jacobian at ``X[i]`` in ``cells[i]``, its measure and its pseudo-inverse, for basix."""
+    J = mesh.jacobians(X, cells)
+    tangents, K = np.zeros((len(J), 3, 3)), np.empty((len(J), mesh.dim, mesh.gdim))
+    tangents[:, : mesh.dim, : mesh.gdim] = J.mT
+    _invert(tangents, K)
+    return [np.ascontiguousarray(array, dtype) for array in (J, measures(J), K)]
+
+
+@kernel
+def _invert(tangents: np.ndarray, inverses: np.ndarray) -> None:
+    for p in range(len(tangents)):
+        matrix = row(tangents[p], 0), row(tangents[p], 1), row(tangents[p], 2)
+        rows = dual(matrix, inverses.shape[1])
+        for a in range(inverses.shape[1]):
+            for b in range(inverses.shape[2]):
+                inverses[p, a, b] = rows[a][b]
 
 
 @kernel

@@ -5,7 +5,6 @@ Each node is computed once, from the cell with the least key among the chosen ce
 
 import functools
 
-import basix
 import numpy as np
 import scipy.sparse
 from dolfinx import fem, la
@@ -14,8 +13,10 @@ from dolfinx_nntransfer.geometry.keys import NO_KEY, cell_key
 from dolfinx_nntransfer.geometry.search import Queries
 from dolfinx_nntransfer.jit import kernel
 from dolfinx_nntransfer.parallel.communicators import reduce
+from dolfinx_nntransfer.spaces.basis import Basis
 from dolfinx_nntransfer.spaces.layout import Leaf
 from dolfinx_nntransfer.spaces.meshes import MeshArrays
+from dolfinx_nntransfer.spaces.projection import Projection
 from dolfinx_nntransfer.spaces.quadrature import quadrature
 
 
@@ -75,6 +76,12 @@ class Target:
 class MomentTarget(Target):
     """A leaf whose dofs are integrals, which dolfinx's ``interpolate`` forms from point values."""
 
+    def __init__(self, mesh: MeshArrays, leaf: Leaf, cells: np.ndarray, degree: int | None) -> None:
+        """With a ``degree``, those values come from a `Projection`."""
+        self._degree = degree
+        self._projection: Projection | None = None
+        super().__init__(mesh, leaf, cells)
+
     def _choose(self, mesh: MeshArrays, cells: np.ndarray) -> tuple[np.ndarray, Queries]:
         basis = self.leaf.basis
         nodes, winners, slots, keys = _elect(mesh, self.leaf, cells)
@@ -89,7 +96,12 @@ class MomentTarget(Target):
         won[self._rows, slots] = 1
         self._needed = np.flatnonzero(won @ self._pattern.astype(np.float32))
         rows, points = np.divmod(self._needed, len(basis.points))
-        return nodes, create_queries(mesh, basis.points, self._cells[rows], points)
+        if self._degree is None:
+            return nodes, create_queries(mesh, basis.points, self._cells[rows], points)
+        read = self._projection = Projection(
+            mesh, self.leaf, self._degree, self._cells[rows], points
+        )
+        return nodes, create_queries(mesh, read.X, read.cells, read.slots)
 
     @functools.cached_property
     def _scratch(self) -> fem.Function:
@@ -100,6 +112,9 @@ class MomentTarget(Target):
     def _combine(self, values: np.ndarray) -> np.ndarray:
         if np.iscomplexobj(values):
             return self._combine(values.real) + 1j * self._combine(values.imag)
+        return self._interpolate(self._projection(values) if self._projection else values)
+
+    def _interpolate(self, values: np.ndarray) -> np.ndarray:
         leaf, scratch = self.leaf, self._scratch
         everywhere = np.zeros((values.shape[1], len(self._cells) * len(leaf.basis.points)))
         for row, column in zip(everywhere, values.T):
@@ -114,6 +129,7 @@ class MomentTarget(Target):
         return np.where(self._pattern[self._slots], numbers[self._rows], -1)
 
     def _uses(self, points: np.ndarray) -> np.ndarray:
+        points = self._projection.depends_on(points) if self._projection else points
         return np.append(points, False)[self._point_numbers()].any(1)
 
     def operator(self) -> scipy.sparse.csr_array:
@@ -123,13 +139,14 @@ class MomentTarget(Target):
         for point, value in np.ndindex(numbers.shape[1], size):
             unit = np.zeros((len(self._needed), size))
             unit[self._needed % numbers.shape[1] == point, value] = 1
-            response = self._combine(unit) * (numbers[:, point, None] >= 0)
+            response = self._interpolate(unit) * (numbers[:, point, None] >= 0)
             node, column = np.nonzero(response)
             where = node * width + column, numbers[node, point] * size + value
             entries.append((response[node, column], *where))
         data, rows, columns = map(np.concatenate, zip(*entries))
         shape = len(self.nodes) * width, len(self._needed) * size
-        return scipy.sparse.csr_array((data, (rows, columns)), shape=shape)
+        matrix = scipy.sparse.csr_array((data, (rows, columns)), shape=shape)
+        return matrix @ self._projection.matrix() if self._projection else matrix
 
 
 class MeanTarget(Target):
@@ -156,18 +173,22 @@ class MeanTarget(Target):
 _MEAN_DEGREE = 2
 
 
-def create_target(mesh: MeshArrays, leaf: Leaf, cells: np.ndarray) -> Target:
-    """The target for a leaf on the chosen cells. Collective."""
+def create_target(mesh: MeshArrays, leaf: Leaf, cells: np.ndarray, sources: list[Basis]) -> Target:
+    """The target for a leaf on the chosen cells. Collective.
+
+    It integrates the jumps of any edge or face element among ``sources``, if it is one itself.
+    """
     basis = leaf.basis
     if basis.nodal:
         return (MeanTarget if basis.constant else Target)(mesh, leaf, cells)
     name = leaf.space.ufl_element().family_name
-    if mesh.dim < mesh.gdim and basis.element.map_type != basix.MapType.identity:
+    if mesh.dim < mesh.gdim and basis.piola:
         raise NotImplementedError(f"dolfinx cannot interpolate into {name} on a curve or surface")
     if len(leaf.stored) < len(leaf.components) or not len(basis.points):
         raise NotImplementedError(f"dolfinx cannot interpolate into {leaf.space.ufl_element()}")
     mesh.mesh.topology.create_entity_permutations()
-    return MomentTarget(mesh, leaf, cells)
+    jumps = basis.piola and any(source.piola for source in sources)
+    return MomentTarget(mesh, leaf, cells, max(s.superdegree for s in sources) if jumps else None)
 
 
 def create_queries(

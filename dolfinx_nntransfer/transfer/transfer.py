@@ -54,7 +54,11 @@ class Transfer:
             raise_first(comm, None if complaint is None else ValueError(complaint))
         self._fingerprints = [fingerprint(V.mesh) for V in self._spaces] if store else None
 
-        targets = [create_target(to, leaf, self._cells) for leaf in create_leaves(V_to, to.comm)]
+        targets, pairs, leaves = [], [], create_leaves(V_from, source.comm)
+        for leaf in create_leaves(V_to, to.comm):
+            pairs.append([(other, *m) for other in leaves if len((m := match(leaf, other))[0])])
+            bases = [other.basis for other, *_ in pairs[-1] if opts.model is not None]
+            targets.append(create_target(to, leaf, self._cells, bases))
         locator, padding = source.create_locator(), float(opts.padding or 0)
         locations = [locator.locate(t.queries, padding, opts.outside == "nearest") for t in targets]
         parts = [t.queries.take(np.flatnonzero(at.outside)) for t, at in zip(targets, locations)]
@@ -68,10 +72,6 @@ class Transfer:
             )
             refuse(comm, locator, beyond, self._num_outside, advice)
 
-        leaves = create_leaves(V_from, source.comm)
-        pairs = [
-            [(leaf, *m) for leaf in leaves if len((m := match(t.leaf, leaf))[0])] for t in targets
-        ]
         self._conservations = []
         if opts.conserve:
             meshes = Meshes(to, source, locator, to.owned_among(self._cells), opts)
