@@ -124,7 +124,7 @@ def relative_error(u, exact):
 def seconds(call, budget=0.3):
     """The least wall time of as many calls as fit the budget; of two, unless one takes long."""
     times = []
-    while not times or sum(times) < (budget if len(times) > 1 else 5 * budget):
+    while not times or sum(times) < (budget if len(times) > 1 else 25):
         WORLD.Barrier()
         start = time.perf_counter()
         call()

@@ -28,7 +28,7 @@ from cases import (
 from methods import METHODS
 
 # Calls that take longer, in seconds, are not repeated to measure their memory.
-PATIENCE = 2.0
+PATIENCE = 6.0
 
 
 class Result(NamedTuple):

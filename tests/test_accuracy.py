@@ -108,3 +108,15 @@ def test_the_error_estimate_is_cautious_but_telling():
     assert actual < report.error_estimate < 300 * actual
     assert report.limited < 0.02
     assert nnt.interpolate_nonmatching(v, u, model=None).error_estimate is None
+
+
+def test_two_hundred_transfers_between_unstructured_tetrahedra():
+    gmsh, tools = pytest.importorskip("gmsh"), pytest.importorskip("demo_tools")
+    a, b = (
+        tools.generate(
+            3, lambda: gmsh.model.occ.addBox(0, 0, 0, 1, 1, 1), MeshSizeMin=h, MeshSizeMax=h
+        )
+        for h in (0.06, 0.04)
+    )
+    u = field(a, P1, lambda x: ripple(1.5 * x))
+    assert error(round_trips(u, field(b, P1), 100), u) < 0.2

@@ -89,3 +89,9 @@ def test_round_trips(demo, tmp_path):
     curves = main(["singular"], 200, tmp_path, network=False)
     assert curves["singular", "default transfer"][9] < curves["singular", "dolfinx"][9]
     assert max(curves["singular", "default transfer"]) < 2e-3
+
+
+def test_round_trips_through_the_centroids_add_up_no_faster_than_linearly(demo):
+    trips = demo("demo_round_trips")
+    curve, _ = trips.round_trips(trips.paraboloid, trips.squares(70, -1), trips.by_default, 200)
+    assert curve[-1] < 200 * curve[0]

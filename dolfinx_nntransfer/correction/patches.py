@@ -35,11 +35,12 @@ SIZES = {
     (1, True): Sizes(4, 12, 20, 40, 1.0),
     (2, True): Sizes(3, 5, 104, 144, 1.0),
     (2, False): Sizes(3, 5, 124, 176, 1.5),
-    (3, True): Sizes(2, 4, 224, 336, 1.0),
+    (3, True): Sizes(2, 4, 300, 440, 1.0),
     (3, False): Sizes(2, 4, 320, 560, 4.0),
 }
-# Nodes inside tetrahedra lie in clumps with voids between. Damping for few and for many of them.
-_CLUMPED_DAMPING = (10.0, 300.0)
+# Nodes inside tetrahedra lie in clumps with voids between. Damping for few and for many of them,
+# with which smaller patches are stable.
+_CLUMPED_DAMPING, _CLUMPED_SAMPLES = (10.0, 300.0), {"least": 224, "most": 336}
 # A cluster whose own cells have more samples than this gets no network.
 _LARGEST = 1000
 # Cells per vertex of a typical mesh, by (dimension, vertices per cell); else one.
@@ -66,7 +67,7 @@ def patch_sizes(mesh: MeshArrays, basis: Basis) -> Sizes:
     hops = max(0, int((sizes.hops + 1) / per_edge - 0.3))
     layers = min(sizes.layers, int(sizes.layers / per_edge) + 2)
     if mesh.dim == 3 and corners == 4 and not basis.reaches_vertices:
-        sizes = sizes._replace(damping=_CLUMPED_DAMPING[hops == 0])
+        sizes = sizes._replace(damping=_CLUMPED_DAMPING[hops == 0], **_CLUMPED_SAMPLES)
     return sizes._replace(hops=hops, layers=layers)
 
 

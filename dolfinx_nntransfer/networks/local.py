@@ -28,11 +28,11 @@ FLAT = 1e-12
 class Units(NamedTuple):
     """What depends on the dimension of the patch."""
 
-    narrow: float  # Weight a of the narrow Gaussian: more is steadier, less is more accurate.
-    ridge: float  # Likewise.
+    narrow: float  # Weight a of the narrow Gaussian: more sees shorter waves, less is steadier.
+    ridge: float  # More is steadier over repeated transfers, less is more accurate in one.
 
 
-UNITS = {1: Units(1e-5, 1e-9), 2: Units(3e-6, 1e-9), 3: Units(5e-5, 5e-8)}
+UNITS = {1: Units(1e-5, 1e-9), 2: Units(7e-7, 1e-9), 3: Units(2e-5, 3e-8)}
 
 
 @helper
