@@ -29,6 +29,8 @@ from methods import METHODS
 
 # Calls that take longer, in seconds, are not repeated to measure their memory.
 PATIENCE = 6.0
+# How dolfinx gives up among warped cells, and SciPy among stretched ones.
+PEER_FAILURES = "Newton method failed", "Singular matrix"
 
 
 class Result(NamedTuple):
@@ -38,12 +40,16 @@ class Result(NamedTuple):
     kept: float | None  # and those that its result holds.
 
 
-def measure(method, v, u, exact):
-    call = method(v, u)
-    if call is None:
+def measure(method, v, u, exact, budget=0.3):
+    try:
+        if (call := method(v, u)) is None:
+            return None
+        v.x.array[:] = 0
+        time = seconds(call, budget)
+    except (RuntimeError, ValueError) as error:
+        if not any(failure in str(error) for failure in PEER_FAILURES):
+            raise
         return None
-    v.x.array[:] = 0
-    time = seconds(call)
     share = num_dofs(v) / WORLD.size
     used = [size / share for size in memory(call)] if time < PATIENCE else [None, None]
     return Result(time, relative_error(v, exact), *used)
@@ -92,8 +98,7 @@ def main():
     print_header("Milliseconds", "Dofs", *args.methods)
     for name, case in choose(args.patterns).items():
         for method in args.methods:  # Load its kernels.
-            if call := METHODS[method](*case.functions(300)[:2]):
-                call()
+            measure(METHODS[method], *case.functions(300), budget=0)
         for dofs in args.dofs:
             v, u, exact = case.functions(dofs)
             results = {method: measure(METHODS[method], v, u, exact) for method in args.methods}

@@ -5,7 +5,9 @@ from pathlib import Path
 
 from mpi4py import MPI
 
+import numpy as np
 import pytest
+from dolfinx import default_scalar_type
 
 import dolfinx_nntransfer as nnt
 
@@ -22,6 +24,8 @@ PAGES = [
 def test_the_snippets_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(MPI.COMM_WORLD.bcast(tmp_path))
     text, names = page.read_text("utf-8"), {}
+    if "bounds=" in text and np.iscomplexobj(default_scalar_type(0)):
+        pytest.skip("bounds need real values")
     for block in BLOCK.finditer(text):
         lines_before = "\n" * text.count("\n", 0, block.start(1))
         exec(compile(lines_before + block[1], page, "exec"), names)
