@@ -68,13 +68,13 @@ def create_interpolation_data(
         **options: See below.
 
     Keyword Args:
-        model: ``LocalRBFELM()`` by default; ``RBFELM()``, ``ELM()`` or ``MLP()``; or None for the
-            finite element function itself.
-        outside: For points beyond the source: ``"raise"`` (the default), ``"keep"``,
+        model (Model | None): ``LocalRBFELM()`` by default; ``RBFELM()``, ``ELM()`` or ``MLP()``; or
+            None for the finite element function itself.
+        outside (str | complex): For points beyond the source: ``"raise"`` (default), ``"keep"``,
             ``"nearest"`` or a number to fill in.
-        bounds: ``(low, high)`` for the values; either may be None.
-        conserve: Whether to keep each component's integral, repairing it locally.
-        regions: ``(tags_to, tags_from)``, cell MeshTags: each region reads only its namesake.
+        bounds (tuple): ``(low, high)`` for the values; either may be None.
+        conserve (bool): Whether to keep each component's integral, repairing it locally.
+        regions (tuple): Cell MeshTags ``(tags_to, tags_from)``: a region reads only its namesake.
 
     Raises:
         OutsideSourceError: If points lie beyond the source and ``outside`` is ``"raise"``.
