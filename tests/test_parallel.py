@@ -31,6 +31,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import dolfinx_nntransfer as nnt
 from dolfinx_nntransfer.parallel import threads
+from dolfinx_nntransfer.parallel.communicators import private
 
 several = pytest.mark.skipif(WORLD.size == 1, reason="needs several ranks")
 
@@ -129,27 +130,23 @@ def test_a_pending_receive_of_the_user_catches_nothing():
 
 
 def test_a_time_loop_leaks_no_communicators_or_memory():
-    """dolfinx itself keeps a communicator for each mesh, so compare with a loop of no transfers."""
-
-    def used_after_loop(step):
+    freed, used = [], []
+    keyval = MPI.Comm.Create_keyval(delete_fn=lambda *_: freed.append(True))
+    tracemalloc.start()
+    for _ in range(3):
         for _ in range(6):
             a, b = boxes("interval", 9)
-            step(field(b, P1), field(a, P1, plane))
-        del a, b
+            nnt.interpolate_nonmatching(field(b, P1), field(a, P1, plane))
+            for comm in a.comm, b.comm:
+                if comm.size > 1:
+                    private(comm).Set_attr(keyval, True)
+        del a, b, comm
         gc.collect()
         sys._clear_type_cache()
-        probes = [WORLD.Dup() for _ in range(100)]  # MPI reuses all handles that are free.
-        handle = max(probe.py2f() for probe in probes)
-        for probe in probes:
-            probe.Free()
-        return handle, tracemalloc.get_traced_memory()[0]
-
-    tracemalloc.start()
-    steps = nnt.interpolate_nonmatching, lambda v, u: None, nnt.interpolate_nonmatching
-    without, with_transfers = np.diff([used_after_loop(step) for step in steps], axis=0)
+        used.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
-    assert with_transfers[0] == without[0]
-    assert with_transfers[1] < 10_000
+    assert len(freed) == (36 if WORLD.size > 1 else 0)  # One rank makes no communicators.
+    assert used[2] - used[1] < 10_000
 
 
 @pytest.mark.parametrize(
