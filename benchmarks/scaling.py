@@ -17,8 +17,8 @@ import numpy as np
 from cases import CASES, WORLD, memory, print_header, print_row
 
 import dolfinx_nntransfer as nnt
-from dolfinx_nntransfer.correction import corrector
 from dolfinx_nntransfer.parallel import communicators
+from dolfinx_nntransfer.reconstruction import corrector
 
 COUNTS = collections.Counter()
 SEEDS = []

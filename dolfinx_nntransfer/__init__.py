@@ -5,14 +5,14 @@ import importlib.util
 from typing import TYPE_CHECKING, Any
 
 from dolfinx_nntransfer.errors import FitError, OutsideSourceError
-from dolfinx_nntransfer.networks.settings import ELM, MLP, RBFELM, LocalRBFELM
+from dolfinx_nntransfer.models.settings import ELM, MLP, RBFELM, LocalRBFELM
 
 if TYPE_CHECKING:
-    from dolfinx_nntransfer.fitting import fit
-    from dolfinx_nntransfer.networks.files import load
-    from dolfinx_nntransfer.networks.scattered import fit_points
-    from dolfinx_nntransfer.networks.surrogate import Surrogate
+    from dolfinx_nntransfer.surrogates.files import load
+    from dolfinx_nntransfer.surrogates.scattered import fit_points
+    from dolfinx_nntransfer.surrogates.surrogate import Surrogate
     from dolfinx_nntransfer.transfer.api import create_interpolation_data, interpolate_nonmatching
+    from dolfinx_nntransfer.transfer.fitting import fit
     from dolfinx_nntransfer.transfer.report import Report
     from dolfinx_nntransfer.transfer.transfer import Transfer
 
@@ -37,20 +37,20 @@ __all__ = [
 # Imported on first use, so that the networks work without dolfinx.
 _MODULES = {
     "Report": "transfer.report",
-    "Surrogate": "networks.surrogate",
+    "Surrogate": "surrogates.surrogate",
     "Transfer": "transfer.transfer",
     "create_interpolation_data": "transfer.api",
-    "fit": "fitting",
-    "fit_points": "networks.scattered",
+    "fit": "transfer.fitting",
+    "fit_points": "surrogates.scattered",
     "interpolate_nonmatching": "transfer.api",
-    "load": "networks.files",
+    "load": "surrogates.files",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    if not _MODULES[name].startswith("networks") and importlib.util.find_spec("dolfinx") is None:
+    if not _MODULES[name].startswith("surrogates") and importlib.util.find_spec("dolfinx") is None:
         raise ModuleNotFoundError(
             f"{name} needs dolfinx 0.10 or 0.11, which PyPI does not have. Install it with "
             "`conda install -c conda-forge fenics-dolfinx mpich`, or use the official Docker "

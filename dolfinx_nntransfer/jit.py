@@ -5,16 +5,21 @@ import fcntl
 import functools
 import hashlib
 import os
+import pickle
+import secrets
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
-from numba.core import cgutils, event
-from numba.extending import intrinsic, is_jitted
+from numba.core import caching, cgutils, event, serialize
+from numba.extending import intrinsic
 
+# With NUMBA_DISABLE_JIT=1, kernels run as plain Python, for debugging.
+INTERPRETED = bool(numba.config.DISABLE_JIT)  # type: ignore[attr-defined]
 # Sums may be reordered and fused, so that loops vectorise; NaN and infinity keep their meaning.
 _OPTIONS = dict(
     fastmath={"reassoc", "contract", "nsz"},
@@ -38,6 +43,8 @@ def kernel(function: Callable) -> Callable[..., Any]:
     Callers pass results and work space in. Each new combination of argument types (read-only and
     strided arrays count) is compiled anew, so callers keep to one.
     """
+    if INTERPRETED:
+        return np.errstate(all="ignore")(function)
     dispatcher = None
 
     @functools.wraps(function)
@@ -50,7 +57,12 @@ def kernel(function: Callable) -> Callable[..., Any]:
     return call
 
 
-@intrinsic
+def native(in_python: Callable) -> Callable[[Callable], Any]:
+    """Decorate a numba intrinsic; ``in_python`` stands in for it when nothing is compiled."""
+    return (lambda _: in_python) if INTERPRETED else intrinsic
+
+
+@native(lambda array, index: None)
 def prefetch(typing_context: Any, array: Any, index: Any) -> Any:
     """In a kernel, start loading ``array.flat[index]`` into the cache; it may lie past the end."""
 
@@ -66,37 +78,78 @@ def prefetch(typing_context: Any, array: Any, index: Any) -> Any:
 
 
 def _compile(function: Callable, args: tuple) -> Any:
-    # numba notices changes to a kernel's own file only, so its helpers' files go into the name.
-    function.__qualname__ = f"{function.__name__}_{_helper_digest(function.__module__)}"
     dispatcher = numba.njit(function, _nrt=False, **_OPTIONS)
-    with contextlib.suppress(RuntimeError):  # Nowhere to write a cache: compile in each run.
-        dispatcher.enable_caching()
-    with _locked(dispatcher.stats.cache_path), event.install_listener("numba:compile", _Notice()):
+    with contextlib.ExitStack() as locks, event.install_listener("numba:compile", _Notice()):
+        with contextlib.suppress(RuntimeError):  # Nowhere to write a cache: compile in each run.
+            cache = dispatcher._cache = _Cache(function)
+            if cache.read(tuple(map(numba.typeof, args)), dispatcher.targetctx) is None:
+                _lock(cache.cache_path, locks)
         dispatcher.compile(tuple(map(numba.typeof, args)))
     return dispatcher
 
 
 @functools.cache
-def _helper_digest(module: str) -> str:
-    """Digest of the source of a module and of the modules whose helpers it uses."""
-    names = vars(sys.modules[module])
-    used = {value.__module__ for value in names.values() if is_jitted(value)} - {module}
-    text = (
-        Path(names["__file__"]).read_bytes() + "".join(map(_helper_digest, sorted(used))).encode()
-    )
-    return hashlib.sha256(text).hexdigest()[:8]
+def _package_digest() -> bytes:
+    """A kernel holds constants, helpers and tuple layouts from any file, so all are its source."""
+    files = sorted(Path(__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).digest()
 
 
-@contextlib.contextmanager
-def _locked(directory: str | None) -> Iterator[None]:
+class _Cache(caching.FunctionCache):
+    """In numba's cache folder, a file for each signature: a checksum, then the compiled code.
+
+    The checksum covers the package's source too, so a stale file counts as a damaged one.
+    """
+
+    def __init__(self, function: Callable) -> None:
+        super().__init__(function)
+        self._function = function
+
+    def read(self, signature: Any, context: Any) -> bytes | None:
+        """The content of the signature's file, if it is there and whole."""
+        try:
+            data = self._path(signature, context).read_bytes()
+        except OSError:
+            return None
+        return data[32:] if data[:32] == self._checksum(data[32:]) else None
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        context.refresh()
+        content = self.read(signature, context)
+        return None if content is None else self._impl.rebuild(context, pickle.loads(content))
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        if not self._impl.check_cachable(result):
+            return
+        content = serialize.dumps(self._impl.reduce(result))
+        path = self._path(signature, result.target_context)
+        temporary = path.with_suffix(f".{secrets.token_hex(8)}")
+        with contextlib.suppress(OSError):  # On a full disk, the next run compiles again.
+            try:
+                temporary.write_bytes(self._checksum(content) + content)
+                temporary.replace(path)
+            finally:
+                temporary.unlink(missing_ok=True)
+
+    def _checksum(self, content: bytes) -> bytes:
+        return hashlib.sha256(_package_digest() + content).digest()
+
+    def _path(self, signature: Any, context: Any) -> Path:
+        versions = sys.version, numba.__version__, np.__version__
+        checks = numba.config.BOUNDSCHECK  # type: ignore[attr-defined]
+        variant = repr((signature, context.codegen().magic_tuple(), versions, checks))
+        name = f"{self._function.__module__}.{self._function.__name__}"
+        return Path(
+            self.cache_path, f"{name}.{hashlib.sha256(variant.encode()).hexdigest():.16}.nbc"
+        )
+
+
+def _lock(directory: str, locks: contextlib.ExitStack) -> None:
     """Let one process compile while the others sleep, and then find the result in the cache."""
-    with contextlib.ExitStack() as stack:
-        if directory is not None:
-            with contextlib.suppress(OSError):  # Some cluster file systems have no locks.
-                descriptor = os.open(directory, os.O_RDONLY)
-                stack.callback(os.close, descriptor)
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
+    with contextlib.suppress(OSError):  # Some cluster file systems have no locks.
+        descriptor = os.open(directory, os.O_RDONLY)
+        locks.callback(os.close, descriptor)
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
 
 
 class _Notice(event.Listener):

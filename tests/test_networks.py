@@ -108,7 +108,7 @@ def test_mlp_keeps_its_losses_and_stops_when_they_stagnate():
 
 
 def test_mlp_shows_progress_on_rank_0(capsys, monkeypatch):
-    monkeypatch.setattr("dolfinx_nntransfer.networks.mlp._QUIET", 0)
+    monkeypatch.setattr("dolfinx_nntransfer.models.mlp._QUIET", 0)
     fit(X, smooth(X), nnt.MLP((3,), 5, 0), check=False)
     assert ("MLP" in capsys.readouterr().err) == (WORLD.rank == 0)
 
@@ -122,7 +122,7 @@ def test_a_failed_fit_raises(model):
 
 def test_blocks_of_rows_give_the_same_answer(monkeypatch):
     whole = fit(X, smooth(X), nnt.RBFELM(30, 3))(Y.T)
-    monkeypatch.setattr("dolfinx_nntransfer.networks.least_squares._BLOCK", 1)
+    monkeypatch.setattr("dolfinx_nntransfer.models.least_squares._BLOCK", 1)
     assert np.allclose(fit(X, smooth(X), nnt.RBFELM(30, 3))(Y.T), whole, 0, 1e-10)
 
 

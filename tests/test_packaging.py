@@ -73,7 +73,7 @@ def test_the_readme_example_runs_from_an_install_that_cannot_be_written(site, tm
     )
     assert "num_outside=0" in output
     assert output.endswith(f"{locked / PACKAGE / '__init__.py'} False\n")
-    assert list(tmp_path.rglob("*.nbi")), "the kernels go to the user's cache"
+    assert list(tmp_path.rglob("*.nbc")), "the kernels go to the user's cache"
 
 
 def test_without_dolfinx_the_error_says_how_to_get_it(site):

@@ -6,7 +6,7 @@ from mpi4py import MPI
 
 import numpy as np
 
-from dolfinx_nntransfer.geometry.placement import OUTSIDE, TOLERANCE, Placement, place
+from dolfinx_nntransfer.geometry.placement import MARGIN, OUTSIDE, Placement, place
 from dolfinx_nntransfer.geometry.pullback import Cells
 from dolfinx_nntransfer.geometry.routing import Router
 from dolfinx_nntransfer.geometry.search import INTERIOR, Queries, Searchable, search
@@ -51,12 +51,12 @@ class Locator:
         boxes: np.ndarray,
         keys: np.ndarray,
         regions: np.ndarray,
-        slack: float,
+        tolerance: float,
         embedded: bool,
     ) -> None:
         """Search the first cells, one for each of ``boxes``; see `Searchable` and `place`."""
         self._comm, self._embedded = comm, embedded
-        self._space = Searchable(cells, create_tree(boxes), keys, regions, slack)
+        self._space = Searchable(cells, create_tree(boxes), keys, regions, tolerance)
         self._router = Router(comm, self._space.tree) if comm.size > 1 else None
 
     def locate(self, queries: Queries, padding: float = 0.0, nearest: bool = False) -> Location:
@@ -65,7 +65,7 @@ class Locator:
         found = slice(None) if (cells >= 0).all() else np.flatnonzero(cells >= 0)
         exchange = Exchange(self._comm, ranks[found])
         hosts, x = exchange.forward(cells[found]), exchange.forward(queries.x[found])
-        hosted = place(self._space.cells, hosts, x, self._space.slack, padding, self._embedded)
+        hosted = place(self._space.cells, hosts, x, self._space.tolerance, padding, self._embedded)
         outside = np.ones(len(cells), bool)
         outside[found] = exchange.backward(hosted.state) == OUTSIDE
         return Location(found, exchange, hosted, outside)
@@ -78,11 +78,11 @@ class Locator:
         self, queries: Queries, padding: float, nearest: bool
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Rank, cell and cost for each point: first among cells that hold it, then farther out."""
-        radius = self._space.slack
+        radius = self._space.tolerance
         ranks, cells, costs = self._search(queries, radius)
         while reduce(self._comm, len(missing := np.flatnonzero(cells < 0))):
-            if radius == self._space.slack:
-                radius = max(padding, TOLERANCE * self._widest_cell(), 2 * radius)
+            if radius == self._space.tolerance:
+                radius = max(padding, MARGIN * self._widest_cell(), 2 * radius)
             elif nearest and radius < np.inf:
                 radius *= _WIDENING
             else:

@@ -27,7 +27,7 @@ from dolfinx_nntransfer.jit import helper, kernel
 from dolfinx_nntransfer.parallel.threads import in_threads
 
 # A point counts as inside within this share of the longest edge of the nearest boundary facet.
-TOLERANCE = 0.25
+MARGIN = 0.25
 # A cell's basis is extended fully up to one cell height, and not at all from this many on:
 # beside thin wall cells, the closest point is safer than a long extrapolation.
 _EXTENSION = 2.0
@@ -44,14 +44,14 @@ class Placement(NamedTuple):
 
 
 def place(
-    cells: Cells, hosts: np.ndarray, x: np.ndarray, slack: float, padding: float, embedded: bool
+    cells: Cells, hosts: np.ndarray, x: np.ndarray, tolerance: float, padding: float, embedded: bool
 ) -> Placement:
     """Place points in their hosts. ``embedded`` says that the mesh is a curve or a surface."""
     result = Placement(hosts, np.empty_like(x), np.empty_like(x), np.empty(len(x), np.int8))
 
     def run(start: int, stop: int) -> None:
         work = create_work(cells.reference)
-        _place(cells, x, slack, padding, embedded, start, stop, work, result)
+        _place(cells, x, tolerance, padding, embedded, start, stop, work, result)
 
     in_threads(run, len(x), 5e-8)
     return result
@@ -61,7 +61,7 @@ def place(
 def _place(
     cells: Cells,
     points: np.ndarray,
-    slack: float,
+    tolerance: float,
     padding: float,
     embedded: bool,
     start: int,
@@ -75,13 +75,13 @@ def _place(
         origin = load(cells, cell, work)
         X, residual, inverse = pull_back(reference, work, subtract(x, origin), True)
         gap = np.sqrt(dot(residual, residual))
-        if gap > slack:
+        if gap > tolerance:
             extended = add(X, 1.0, project(inverse, residual))
-            tolerance = TOLERANCE * _longest_edge(cells, cell, extended, inverse, embedded)
-            state = NEAR if gap <= max(tolerance, padding) else OUTSIDE
+            margin = MARGIN * _longest_edge(cells, cell, extended, inverse, embedded)
+            state = NEAR if gap <= max(margin, padding) else OUTSIDE
             share = min(max(_EXTENSION - excess(reference, extended), 0.0), 1.0)
             # Padding may admit points from far off a surface, where nothing can be known.
-            if state == OUTSIDE or (embedded and gap > tolerance):
+            if state == OUTSIDE or (embedded and gap > margin):
                 share = 0.0
             closest, x = subtract(x, residual), add(x, share - 1, residual)
             extended = X

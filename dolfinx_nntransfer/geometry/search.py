@@ -44,7 +44,7 @@ class Searchable(NamedTuple):
     tree: Tree
     keys: np.ndarray  # For each node.
     regions: np.ndarray  # For each cell.
-    slack: float  # Distances up to this are rounding.
+    tolerance: float  # Distances up to this are rounding.
 
 
 def cell_boxes(cells: Cells) -> tuple[np.ndarray, int, np.ndarray]:
@@ -103,8 +103,8 @@ def _search(
     found: np.ndarray,
     costs: np.ndarray,
 ) -> None:
-    cells, tree, slack = space.cells, space.tree, space.slack
-    reference, confined, leaf = cells.reference, radius > slack, 0
+    cells, tree, tolerance = space.cells, space.tree, space.tolerance
+    reference, confined, leaf = cells.reference, radius > tolerance, 0
     for p in range(first, last):
         point, best, least, reach = row(queries.x, p), np.int64(-1), np.inf, radius
         depth = start_near(tree, max(leaf, 0), point, stack)  # Points tend to come in runs.
@@ -121,22 +121,26 @@ def _search(
                 gap2 = dot(residual, residual)
                 if not gap2 <= reach * reach:
                     continue
-                against = _against(reference, X, inverse, row(queries.sides, p), slack)
+                against = _against(reference, X, inverse, row(queries.sides, p), tolerance)
                 if against > 1:
                     continue
-                if against < 0 and gap2 <= slack * slack:
+                if against < 0 and gap2 <= tolerance * tolerance:
                     best, least = cell, INTERIOR
                     break
                 key = cell_key(space.keys, cells.nodes, cell, reference.corners)
                 tie = max(against, 0.0) + 1e-3 * fraction(key)
-                cost = tie - 2 if gap2 <= slack * slack else np.sqrt(gap2) * (1 + 1e-5 * tie)
+                cost = (
+                    tie - 2 if gap2 <= tolerance * tolerance else np.sqrt(gap2) * (1 + 1e-5 * tie)
+                )
                 if cost < least:
-                    best, least, reach = cell, cost, min(reach, max(cost, slack))
+                    best, least, reach = cell, cost, min(reach, max(cost, tolerance))
         found[p], costs[p] = best, least
 
 
 @helper
-def _against(reference: Reference, X: Vector, inverse: Matrix, side: Vector, slack: float) -> float:
+def _against(
+    reference: Reference, X: Vector, inverse: Matrix, side: Vector, tolerance: float
+) -> float:
     """-1 if X is well inside the cell and 2 if it is outside.
 
     On the boundary: the largest cosine between ``side`` and an outward normal there, or 0.
@@ -145,7 +149,7 @@ def _against(reference: Reference, X: Vector, inverse: Matrix, side: Vector, sla
     for f in range(len(reference.facets)):
         beyond = dot(row(reference.facets, f), X) - reference.facets[f, 3]
         normal = combine(inverse, row(reference.facets, f))
-        if not beyond * beyond <= slack * slack * dot(normal, normal):
+        if not beyond * beyond <= tolerance * tolerance * dot(normal, normal):
             if not beyond < 0:
                 return 2.0
             continue

@@ -16,7 +16,7 @@ from dolfinx_nntransfer.geometry.search import cell_boxes
 from dolfinx_nntransfer.geometry.vectors import add, row
 from dolfinx_nntransfer.jit import kernel
 from dolfinx_nntransfer.parallel.communicators import private, reduce
-from dolfinx_nntransfer.parallel.numbering import Numbering
+from dolfinx_nntransfer.parallel.index_map import IndexMap
 from dolfinx_nntransfer.spaces.compat import coordinate_elements, geometry_dofmap
 
 # Coordinates that differ by less than this many roundings, or this share of the mesh, are equal.
@@ -29,7 +29,7 @@ class MeshArrays:
 
     Attributes:
         box: (low, high) of the whole mesh.
-        slack: Distances up to this are rounding.
+        tolerance: Distances up to this are rounding.
         regions: An index from 0 for each cell. Cells of different regions do not touch.
     """
 
@@ -54,7 +54,7 @@ class MeshArrays:
         self.box = sign * reduce(self.comm, sign * extremes, MPI.MAX)
         self.keys = point_keys(x, self.box)
         rounding = float(np.finfo(mesh.geometry.x.dtype).eps) * np.abs(self.box).max()
-        self.slack = float(
+        self.tolerance = float(
             max(_ROUNDINGS * rounding, _RESOLUTION * (self.box[3:] - self.box[:3]).max())
         )
 
@@ -69,28 +69,28 @@ class MeshArrays:
             raise ValueError("the source mesh has no cells")
 
     @functools.cached_property
-    def node_numbering(self) -> Numbering:
-        """The numbering of the geometry nodes. Collective on first use."""
+    def node_index_map(self) -> IndexMap:
+        """The index map of the geometry nodes. Collective on first use."""
         nodes = self.mesh.geometry.index_map()
-        return Numbering.create(self.comm, nodes.size_local, nodes.ghosts)
+        return IndexMap.create(self.comm, nodes.size_local, nodes.ghosts)
 
     @functools.cached_property
-    def cell_numbering(self) -> Numbering:
-        """The numbering of the cells. Collective on first use."""
+    def cell_index_map(self) -> IndexMap:
+        """The index map of the cells. Collective on first use."""
         cells = self.mesh.topology.index_map(self.dim)
-        return Numbering.create(self.comm, cells.size_local, cells.ghosts)
+        return IndexMap.create(self.comm, cells.size_local, cells.ghosts)
 
     def create_locator(self, regions: np.ndarray | None = None) -> Locator:
         """Point location in the whole mesh, by default with its own regions. Collective."""
         regions = self.regions if regions is None else regions
         boxes, embedded = self._boxes[: self.num_owned], self.dim < self.gdim
-        return Locator(self.comm, self.cells, boxes, self.keys, regions, self.slack, embedded)
+        return Locator(self.comm, self.cells, boxes, self.keys, regions, self.tolerance, embedded)
 
     def owned_among(self, cells: np.ndarray) -> np.ndarray:
         """The owned cells that any rank lists. Collective."""
         chosen = np.zeros(len(self.regions), bool)
         chosen[cells] = True
-        self.cell_numbering.link().accumulate(chosen)
+        self.cell_index_map.scatterer().accumulate(chosen)
         return np.flatnonzero(chosen[: self.num_owned])
 
     def shape_functions(self, X: np.ndarray, derivatives: int = 0) -> np.ndarray:

@@ -5,8 +5,8 @@ import scipy.sparse
 
 from dolfinx_nntransfer.geometry.vectors import dual, row
 from dolfinx_nntransfer.jit import kernel
-from dolfinx_nntransfer.spaces.layout import Leaf
 from dolfinx_nntransfer.spaces.meshes import MeshArrays
+from dolfinx_nntransfer.spaces.subspaces import SubSpace
 
 # Points tabulated at once: bounds the temporaries, at one Python round each.
 _CHUNK = 16384
@@ -16,34 +16,38 @@ _ROUNDINGS = 16
 
 
 class Probes:
-    """Evaluates a leaf at ``X[i]`` in ``cells[i]``.
+    """Evaluates a sub-space at ``X[i]`` in ``cells[i]``.
 
     Attributes:
         weights: (points, values, nodes per cell): the basis, mapped to the physical cell.
     """
 
-    def __init__(self, mesh: MeshArrays, leaf: Leaf, cells: np.ndarray, X: np.ndarray) -> None:
+    def __init__(
+        self, mesh: MeshArrays, subspace: SubSpace, cells: np.ndarray, X: np.ndarray
+    ) -> None:
         """Collective, as an element may need its cells' orientations."""
-        self.cells, self._cell_nodes = cells, leaf.cell_nodes
-        size = len(leaf.stored) // leaf.width
-        self.weights = np.empty((len(cells), size, leaf.cell_nodes.shape[1]))
+        self.cells, self._cell_nodes = cells, subspace.cell_nodes
+        size = len(subspace.stored) // subspace.width
+        self.weights = np.empty((len(cells), size, subspace.cell_nodes.shape[1]))
         orientations = None
-        if not leaf.basis.nodal and leaf.space.element.needs_dof_transformations:
+        if not subspace.basis.nodal and subspace.space.element.needs_dof_transformations:
             mesh.mesh.topology.create_entity_permutations()
             orientations = mesh.mesh.topology.get_cell_permutation_info()
         for start in range(0, len(cells), _CHUNK):
             part = slice(start, start + _CHUNK)
-            values = leaf.basis.tabulate(X[part])
-            if leaf.basis.nodal:
+            values = subspace.basis.tabulate(X[part])
+            if subspace.basis.nodal:
                 tolerance = _ROUNDINGS * float(np.finfo(values.dtype).eps)
                 values = values.astype(np.float64, "C", copy=False)
                 _snap(values.reshape(-1), tolerance)
             elif orientations is not None:
-                element = leaf.space.sub(0).element if leaf.width > 1 else leaf.space.element
+                element = (
+                    subspace.space.sub(0).element if subspace.width > 1 else subspace.space.element
+                )
                 element.T_apply(values.reshape(-1), orientations[cells[part]], values.shape[2])
-            if leaf.basis.piola:
+            if subspace.basis.piola:
                 maps = cell_maps(mesh, X[part], cells[part], values.dtype)
-                values = leaf.basis.element.push_forward(values, *maps)
+                values = subspace.basis.element.push_forward(values, *maps)
             self.weights[part] = values.mT
 
     def __call__(self, table: np.ndarray) -> np.ndarray:

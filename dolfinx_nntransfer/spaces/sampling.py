@@ -10,10 +10,10 @@ from dolfinx.fem import Function
 from scipy.spatial.distance import cdist
 
 from dolfinx_nntransfer.parallel.communicators import agreed, reduce
-from dolfinx_nntransfer.spaces.layout import Leaf, create_leaves
 from dolfinx_nntransfer.spaces.meshes import MeshArrays
 from dolfinx_nntransfer.spaces.probes import Probes
 from dolfinx_nntransfer.spaces.quadrature import quadrature
+from dolfinx_nntransfer.spaces.subspaces import SubSpace, create_subspaces
 
 # enrich="auto" takes cells above this multiple of the mean volume. Lower ones fill gaps better,
 # but bring in more of the finite element's interpolation error.
@@ -43,15 +43,19 @@ def sample(u: Function, mesh: MeshArrays, samples: str, enrich: Any, degree: Any
         mesh.check("source")
     if len(set(mesh.comm.allgather((samples, enrich, degree)))) > 1:
         raise ValueError("The ranks differ in samples, enrich or quadrature_degree")
-    leaves = create_leaves(u.function_space, mesh.comm)
-    sampler, cells = _Sampler(u, mesh, leaves), np.arange(mesh.num_owned, dtype=np.int32)
-    superdegree, clouds = max(leaf.basis.superdegree for leaf in leaves), []
+    subspaces = create_subspaces(u.function_space, mesh.comm)
+    sampler, cells = _Sampler(u, mesh, subspaces), np.arange(mesh.num_owned, dtype=np.int32)
+    superdegree, clouds = max(subspace.basis.superdegree for subspace in subspaces), []
     if samples != "quadrature":
-        leaf = max(leaves, key=lambda leaf: (leaf.basis.superdegree, len(leaf.basis.masks)))
-        if leaf.basis.nodal:
-            clouds.append(sampler.at(leaf.basis.points, cells, leaf if len(leaves) == 1 else None))
+        subspace = max(
+            subspaces, key=lambda subspace: (subspace.basis.superdegree, len(subspace.basis.masks))
+        )
+        if subspace.basis.nodal:
+            clouds.append(
+                sampler.at(subspace.basis.points, cells, subspace if len(subspaces) == 1 else None)
+            )
         else:  # Such dofs are no values at points; those of a Lagrange element stand in.
-            clouds.append(sampler.at(_lattice(mesh, leaf.basis.superdegree), cells))
+            clouds.append(sampler.at(_lattice(mesh, subspace.basis.superdegree), cells))
     if samples != "dofs":
         rule = basix.make_quadrature(mesh.cell_type, degree or max(1, 2 * superdegree))
         clouds.append(sampler.at(rule[0], cells))
@@ -90,15 +94,17 @@ def _spreads(points: np.ndarray) -> np.ndarray:
 class _Sampler:
     """Reads one function at the same reference points in many cells."""
 
-    def __init__(self, u: Function, mesh: MeshArrays, leaves: list[Leaf]) -> None:
-        self._mesh, self._leaves = mesh, leaves
+    def __init__(self, u: Function, mesh: MeshArrays, subspaces: list[SubSpace]) -> None:
+        self._mesh, self._subspaces = mesh, subspaces
         array = u.x.array.astype(np.result_type(u.x.array, float))
-        self._tables = [leaf.read(array, slice(None)) for leaf in leaves]
-        for leaf, table in zip(leaves, self._tables):  # The caller's ghost values may be stale.
-            leaf.numbering.link().update(table)
+        self._tables = [subspace.read(array, slice(None)) for subspace in subspaces]
+        for subspace, table in zip(
+            subspaces, self._tables
+        ):  # The caller's ghost values may be stale.
+            subspace.index_map.scatterer().update(table)
 
-    def at(self, X: np.ndarray, cells: np.ndarray, nodes_of: Leaf | None = None) -> Cloud:
-        """Samples at ``X`` in each cell; one for each node if ``X`` are those of the only leaf."""
+    def at(self, X: np.ndarray, cells: np.ndarray, nodes_of: SubSpace | None = None) -> Cloud:
+        """Samples at ``X`` in each cell; one a node if ``X`` are those of the only sub-space."""
         mesh, d, count = self._mesh, self._mesh.gdim, len(X)
         if nodes_of is None:
             first = rows = np.arange(len(cells) * count)
@@ -118,15 +124,19 @@ class _Sampler:
 
     def _probe(self, point: np.ndarray, cells: np.ndarray) -> np.ndarray:
         X, parts = np.tile(point, (len(cells), 1)), []
-        for leaf, table in zip(self._leaves, self._tables):
-            values = Probes(self._mesh, leaf, cells, X)(table.view(float)).view(table.dtype)
-            parts.append(values.mT.reshape(len(cells), len(leaf.stored)))
+        for subspace, table in zip(self._subspaces, self._tables):
+            values = Probes(self._mesh, subspace, cells, X)(table.view(float)).view(table.dtype)
+            parts.append(values.mT.reshape(len(cells), len(subspace.stored)))
         return self._arrange(parts)
 
     def _arrange(self, parts: list[np.ndarray]) -> np.ndarray:
-        """From the leaves' values to the components of the whole space."""
-        columns = np.hstack([part[:, leaf.columns] for leaf, part in zip(self._leaves, parts)])
-        return columns[:, np.concatenate([leaf.components for leaf in self._leaves]).argsort()]
+        """From the sub-spaces' values to the components of the whole space."""
+        columns = np.hstack(
+            [part[:, subspace.columns] for subspace, part in zip(self._subspaces, parts)]
+        )
+        return columns[
+            :, np.concatenate([subspace.components for subspace in self._subspaces]).argsort()
+        ]
 
     def _shapes(self, X: np.ndarray, cells: np.ndarray) -> np.ndarray:
         """For each cell, an ellipsoid of its own shape whose copies round ``X`` cover it."""

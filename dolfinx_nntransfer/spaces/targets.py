@@ -1,4 +1,4 @@
-"""The points at which a target leaf needs values, and how those become its dofs.
+"""The points at which a target sub-space needs values, and how those become its dofs.
 
 Each node is computed once, from the cell with the least key among the chosen cells of all ranks.
 """
@@ -14,14 +14,14 @@ from dolfinx_nntransfer.geometry.search import Queries
 from dolfinx_nntransfer.jit import kernel
 from dolfinx_nntransfer.parallel.communicators import reduce
 from dolfinx_nntransfer.spaces.basis import Basis
-from dolfinx_nntransfer.spaces.layout import Leaf
+from dolfinx_nntransfer.spaces.flattening import Projection
 from dolfinx_nntransfer.spaces.meshes import MeshArrays
-from dolfinx_nntransfer.spaces.projection import Projection
 from dolfinx_nntransfer.spaces.quadrature import quadrature
+from dolfinx_nntransfer.spaces.subspaces import SubSpace
 
 
 class Target:
-    """A leaf whose dofs are values at points. Creating one is collective.
+    """A sub-space whose dofs are values at points. Creating one is collective.
 
     Attributes:
         queries: The points that this rank asks for.
@@ -29,31 +29,33 @@ class Target:
         written: The owned nodes that some rank computes.
     """
 
-    def __init__(self, mesh: MeshArrays, leaf: Leaf, cells: np.ndarray) -> None:
-        self.leaf = leaf
+    def __init__(self, mesh: MeshArrays, subspace: SubSpace, cells: np.ndarray) -> None:
+        self.subspace = subspace
         self.nodes, self.queries = self._choose(mesh, cells)
-        numbering = leaf.numbering
-        self._link = numbering.link(self.nodes[np.searchsorted(self.nodes, numbering.owned) :])
-        written = self._deliver(np.ones((len(self.nodes), 1), bool))[: numbering.owned, 0]
+        index_map = subspace.index_map
+        self._scatterer = index_map.scatterer(
+            self.nodes[np.searchsorted(self.nodes, index_map.owned) :]
+        )
+        written = self._deliver(np.ones((len(self.nodes), 1), bool))[: index_map.owned, 0]
         self.written = slice(len(written)) if written.all() else np.flatnonzero(written)
 
     def dofs(self, values: np.ndarray) -> np.ndarray:
-        """From the leaf's values at the points to a row per written node. Collective."""
+        """From the sub-space's values at the points to a row per written node. Collective."""
         return self._deliver(self._combine(values))[self.written]
 
     def depends_on(self, points: np.ndarray) -> np.ndarray:
         """From a mask of points to a mask of all local nodes that use one. Collective."""
         mask = self._deliver(self._uses(points)[:, None])[:, 0]
-        self.leaf.numbering.link().update(mask)
+        self.subspace.index_map.scatterer().update(mask)
         return mask
 
     def operator(self) -> scipy.sparse.csr_array:
         """The map from flattened values to the flattened rows of ``nodes``."""
-        return scipy.sparse.eye_array(len(self.nodes) * self.leaf.width, format="csr")
+        return scipy.sparse.eye_array(len(self.nodes) * self.subspace.width, format="csr")
 
     def _choose(self, mesh: MeshArrays, cells: np.ndarray) -> tuple[np.ndarray, Queries]:
-        nodes, cells, slots, _ = _elect(mesh, self.leaf, cells)
-        return nodes, create_queries(mesh, self.leaf.basis.points, cells, slots)
+        nodes, cells, slots, _ = _elect(mesh, self.subspace, cells)
+        return nodes, create_queries(mesh, self.subspace.basis.points, cells, slots)
 
     def _combine(self, values: np.ndarray) -> np.ndarray:
         return values
@@ -63,28 +65,30 @@ class Target:
 
     def _deliver(self, rows: np.ndarray) -> np.ndarray:
         """A row for every local node; an owned one has the sum of what the ranks computed."""
-        size = self.leaf.numbering.size
+        size = self.subspace.index_map.size
         if len(rows) == size:
             table = rows.copy()
         else:
             table = np.zeros((size, rows.shape[1]), rows.dtype)
             table[self.nodes] = rows
-        self._link.accumulate(table)
+        self._scatterer.accumulate(table)
         return table
 
 
 class MomentTarget(Target):
-    """A leaf whose dofs are integrals, which dolfinx's ``interpolate`` forms from point values."""
+    """A sub-space whose dofs are integrals, which dolfinx's ``interpolate`` forms."""
 
-    def __init__(self, mesh: MeshArrays, leaf: Leaf, cells: np.ndarray, degree: int | None) -> None:
+    def __init__(
+        self, mesh: MeshArrays, subspace: SubSpace, cells: np.ndarray, degree: int | None
+    ) -> None:
         """With a ``degree``, those values come from a `Projection`."""
         self._degree = degree
         self._projection: Projection | None = None
-        super().__init__(mesh, leaf, cells)
+        super().__init__(mesh, subspace, cells)
 
     def _choose(self, mesh: MeshArrays, cells: np.ndarray) -> tuple[np.ndarray, Queries]:
-        basis = self.leaf.basis
-        nodes, winners, slots, keys = _elect(mesh, self.leaf, cells)
+        basis = self.subspace.basis
+        nodes, winners, slots, keys = _elect(mesh, self.subspace, cells)
         # The last cell to write a dof decides it, so the cells go by falling key.
         self._cells, first, rows = np.unique(winners, return_index=True, return_inverse=True)
         order = np.argsort(keys[first])[::-1]
@@ -99,15 +103,15 @@ class MomentTarget(Target):
         if self._degree is None:
             return nodes, create_queries(mesh, basis.points, self._cells[rows], points)
         read = self._projection = Projection(
-            mesh, self.leaf, self._degree, self._cells[rows], points
+            mesh, self.subspace, self._degree, self._cells[rows], points
         )
         return nodes, create_queries(mesh, read.X, read.cells, read.slots)
 
     @functools.cached_property
     def _scratch(self) -> fem.Function:
-        dofmap, dtype = self.leaf.root.dofmap, self.leaf.root.mesh.geometry.x.dtype
+        dofmap, dtype = self.subspace.root.dofmap, self.subspace.root.mesh.geometry.x.dtype
         vector = la.vector(dofmap.index_map, dofmap.index_map_bs, dtype)
-        return fem.Function(self.leaf.space, vector, dtype=dtype)
+        return fem.Function(self.subspace.space, vector, dtype=dtype)
 
     def _combine(self, values: np.ndarray) -> np.ndarray:
         if np.iscomplexobj(values):
@@ -115,16 +119,16 @@ class MomentTarget(Target):
         return self._interpolate(self._projection(values) if self._projection else values)
 
     def _interpolate(self, values: np.ndarray) -> np.ndarray:
-        leaf, scratch = self.leaf, self._scratch
-        everywhere = np.zeros((values.shape[1], len(self._cells) * len(leaf.basis.points)))
+        subspace, scratch = self.subspace, self._scratch
+        everywhere = np.zeros((values.shape[1], len(self._cells) * len(subspace.basis.points)))
         for row, column in zip(everywhere, values.T):
             row[self._needed] = column
         scratch.interpolate(lambda x: everywhere, self._cells)
-        return leaf.read(scratch.x.array, self.nodes).astype(np.float64, copy=False)
+        return subspace.read(scratch.x.array, self.nodes).astype(np.float64, copy=False)
 
     def _point_numbers(self) -> np.ndarray:
         """For each node, the number of each point of its cell; -1 for those it does not use."""
-        numbers = np.zeros((len(self._cells), len(self.leaf.basis.points)), int)
+        numbers = np.zeros((len(self._cells), len(self.subspace.basis.points)), int)
         numbers.flat[self._needed] = np.arange(len(self._needed))
         return np.where(self._pattern[self._slots], numbers[self._rows], -1)
 
@@ -134,7 +138,7 @@ class MomentTarget(Target):
 
     def operator(self) -> scipy.sparse.csr_array:
         """Found by interpolating one value at one point of every cell at a time."""
-        size, width, numbers = len(self.leaf.stored), self.leaf.width, self._point_numbers()
+        size, width, numbers = len(self.subspace.stored), self.subspace.width, self._point_numbers()
         entries = []
         for point, value in np.ndindex(numbers.shape[1], size):
             unit = np.zeros((len(self._needed), size))
@@ -150,7 +154,7 @@ class MomentTarget(Target):
 
 
 class MeanTarget(Target):
-    """A leaf with one value for the whole mesh, which takes the mean over the chosen cells."""
+    """A sub-space with one value for the whole mesh, which takes the mean over the chosen cells."""
 
     def _choose(self, mesh: MeshArrays, cells: np.ndarray) -> tuple[np.ndarray, Queries]:
         rule = quadrature(mesh, mesh.owned_among(cells), _MEAN_DEGREE)
@@ -166,29 +170,33 @@ class MeanTarget(Target):
         return np.full(len(self.nodes), points.any())
 
     def operator(self) -> scipy.sparse.csr_array:
-        return scipy.sparse.kron(self._weights, scipy.sparse.eye_array(self.leaf.width), "csr")
+        return scipy.sparse.kron(self._weights, scipy.sparse.eye_array(self.subspace.width), "csr")
 
 
 # Degree of the rule for a mean. The source is not smooth within a cell, so more gains little.
 _MEAN_DEGREE = 2
 
 
-def create_target(mesh: MeshArrays, leaf: Leaf, cells: np.ndarray, sources: list[Basis]) -> Target:
-    """The target for a leaf on the chosen cells. Collective.
+def create_target(
+    mesh: MeshArrays, subspace: SubSpace, cells: np.ndarray, sources: list[Basis]
+) -> Target:
+    """The target for a sub-space on the chosen cells. Collective.
 
     It integrates the jumps of any edge or face element among ``sources``, if it is one itself.
     """
-    basis = leaf.basis
+    basis = subspace.basis
     if basis.nodal:
-        return (MeanTarget if basis.constant else Target)(mesh, leaf, cells)
-    name = leaf.space.ufl_element().family_name
+        return (MeanTarget if basis.constant else Target)(mesh, subspace, cells)
+    name = subspace.space.ufl_element().family_name
     if mesh.dim < mesh.gdim and basis.piola:
         raise NotImplementedError(f"dolfinx cannot interpolate into {name} on a curve or surface")
-    if len(leaf.stored) < len(leaf.components) or not len(basis.points):
-        raise NotImplementedError(f"dolfinx cannot interpolate into {leaf.space.ufl_element()}")
+    if len(subspace.stored) < len(subspace.components) or not len(basis.points):
+        raise NotImplementedError(f"dolfinx cannot interpolate into {subspace.space.ufl_element()}")
     mesh.mesh.topology.create_entity_permutations()
     jumps = basis.piola and any(source.piola for source in sources)
-    return MomentTarget(mesh, leaf, cells, max(s.superdegree for s in sources) if jumps else None)
+    return MomentTarget(
+        mesh, subspace, cells, max(s.superdegree for s in sources) if jumps else None
+    )
 
 
 def create_queries(
@@ -202,22 +210,22 @@ def create_queries(
 
 
 def _elect(
-    mesh: MeshArrays, leaf: Leaf, cells: np.ndarray
+    mesh: MeshArrays, subspace: SubSpace, cells: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """The nodes that this rank computes, with the cell, the place in it and its key. Collective."""
-    numbering = leaf.numbering
-    keys, winners = np.full(numbering.size, NO_KEY), np.empty((2, numbering.size), np.int32)
+    index_map = subspace.index_map
+    keys, winners = np.full(index_map.size, NO_KEY), np.empty((2, index_map.size), np.int32)
     corners = mesh.cells.reference.corners
-    _least_cells(mesh.keys, mesh.cells.nodes, corners, leaf.cell_nodes, cells, keys, winners)
+    _least_cells(mesh.keys, mesh.cells.nodes, corners, subspace.cell_nodes, cells, keys, winners)
     won = keys != NO_KEY
-    link = numbering.link(numbering.owned + np.flatnonzero(won[numbering.owned :]))
-    bids = link.exchange.forward(keys[link.items])
-    order = np.lexsort((bids, link.owned))
-    best = order[np.unique(link.owned[order], return_index=True)[1]]
-    best = best[bids[best] < keys[link.owned[best]]]
+    scatterer = index_map.scatterer(index_map.owned + np.flatnonzero(won[index_map.owned :]))
+    bids = scatterer.exchange.forward(keys[scatterer.items])
+    order = np.lexsort((bids, scatterer.owned))
+    best = order[np.unique(scatterer.owned[order], return_index=True)[1]]
+    best = best[bids[best] < keys[scatterer.owned[best]]]
     accepted = np.zeros(len(bids), bool)
-    accepted[best], won[link.owned[best]] = True, False
-    won[link.items] = link.exchange.backward(accepted)
+    accepted[best], won[scatterer.owned[best]] = True, False
+    won[scatterer.items] = scatterer.exchange.backward(accepted)
     nodes = np.flatnonzero(won)
     return nodes, winners[0].take(nodes), winners[1].take(nodes), keys.take(nodes)
 

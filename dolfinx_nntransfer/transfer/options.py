@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from dolfinx.mesh import Mesh
 
-from dolfinx_nntransfer.networks.settings import LocalRBFELM, Model
+from dolfinx_nntransfer.models.settings import LocalRBFELM, Model
 
 
 @dataclasses.dataclass(frozen=True)

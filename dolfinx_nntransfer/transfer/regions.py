@@ -1,4 +1,4 @@
-"""Numbering the regions that cell tags mark on two meshes."""
+"""IndexMap the regions that cell tags mark on two meshes."""
 
 from typing import Any
 
@@ -28,7 +28,7 @@ def number_regions(
 ) -> str | None:
     """Set both meshes' regions; complain if one of ``cells`` has no source. Collective."""
     for mesh, values in zip((target, source), tags):
-        mesh.cell_numbering.link().update(values)
+        mesh.cell_index_map.scatterer().update(values)
     known = np.unique(np.concatenate(source.comm.allgather(np.unique(tags[1]))))
     for mesh, values in zip((target, source), tags):
         mesh.regions = np.where(np.isin(values, known), known.searchsorted(values), -1).astype(

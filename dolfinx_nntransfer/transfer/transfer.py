@@ -6,21 +6,21 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from dolfinx.fem import Function, FunctionSpace
 
-from dolfinx_nntransfer.correction.corrector import Clusters
 from dolfinx_nntransfer.geometry.search import Queries
+from dolfinx_nntransfer.methods.conservation import ONE_DOMAIN, Conservation, Meshes
+from dolfinx_nntransfer.methods.evaluator import Evaluator, uses_network
+from dolfinx_nntransfer.methods.interpolation import ComponentMap, Interpolation, match
+from dolfinx_nntransfer.methods.matrix import assemble
+from dolfinx_nntransfer.methods.outside import count_distinct, refuse
 from dolfinx_nntransfer.parallel.communicators import agreed, enclosing, raise_first, reduce
 from dolfinx_nntransfer.parallel.threads import within_share
-from dolfinx_nntransfer.spaces.layout import create_leaves
+from dolfinx_nntransfer.reconstruction.corrector import Clusters
 from dolfinx_nntransfer.spaces.meshes import MeshArrays, fingerprint
+from dolfinx_nntransfer.spaces.subspaces import create_subspaces
 from dolfinx_nntransfer.spaces.targets import create_target
-from dolfinx_nntransfer.transfer.conservation import ONE_DOMAIN, Conservation, Meshes
-from dolfinx_nntransfer.transfer.matrix import assemble
 from dolfinx_nntransfer.transfer.options import parse_cells, parse_options
-from dolfinx_nntransfer.transfer.outside import count_distinct, refuse
-from dolfinx_nntransfer.transfer.reader import Reader, uses_network
 from dolfinx_nntransfer.transfer.regions import number_regions, read_tags
 from dolfinx_nntransfer.transfer.report import Report
-from dolfinx_nntransfer.transfer.route import Feed, Route, match
 
 if TYPE_CHECKING:
     from petsc4py import PETSc
@@ -54,11 +54,13 @@ class Transfer:
             raise_first(comm, None if complaint is None else ValueError(complaint))
         self._fingerprints = [fingerprint(V.mesh) for V in self._spaces] if store else None
 
-        targets, pairs, leaves = [], [], create_leaves(V_from, source.comm)
-        for leaf in create_leaves(V_to, to.comm):
-            pairs.append([(other, *m) for other in leaves if len((m := match(leaf, other))[0])])
+        targets, pairs, subspaces = [], [], create_subspaces(V_from, source.comm)
+        for subspace in create_subspaces(V_to, to.comm):
+            pairs.append(
+                [(other, *m) for other in subspaces if len((m := match(subspace, other))[0])]
+            )
             bases = [other.basis for other, *_ in pairs[-1] if opts.model is not None]
-            targets.append(create_target(to, leaf, self._cells, bases))
+            targets.append(create_target(to, subspace, self._cells, bases))
         locator, padding = source.create_locator(), float(opts.padding or 0)
         locations = [locator.locate(t.queries, padding, opts.outside == "nearest") for t in targets]
         parts = [t.queries.take(np.flatnonzero(at.outside)) for t, at in zip(targets, locations)]
@@ -76,28 +78,37 @@ class Transfer:
         if opts.conserve:
             meshes = Meshes(to, source, locator, to.owned_among(self._cells), opts)
             self._conservations = [
-                [Conservation(meshes, target, leaf) for leaf, *_ in sources]
+                [Conservation(meshes, target, subspace) for subspace, *_ in sources]
                 for target, sources in zip(targets, pairs)
             ]
             del meshes
         del locator
         clusters = functools.cache(
-            lambda leaf: Clusters(source, leaf) if uses_network(leaf, opts.model) else None
+            lambda subspace: (
+                Clusters(source, subspace) if uses_network(subspace, opts.model) else None
+            )
         )
-        self._routes = []
+        self._operators = []
         for target, location, sources in zip(targets, locations, pairs):
             del target.queries
-            feeds = [
-                Feed(Reader(source, leaf, location.hosted, clusters(leaf), opts.model, store), *m)
-                for leaf, *m in sources
+            component_maps = [
+                ComponentMap(
+                    Evaluator(
+                        source, subspace, location.hosted, clusters(subspace), opts.model, store
+                    ),
+                    *m,
+                )
+                for subspace, *m in sources
             ]
-            self._routes.append(Route(target, location.without_points(), feeds, opts))
+            self._operators.append(
+                Interpolation(target, location.without_points(), component_maps, opts)
+            )
 
         index_map = V_to.dofmap.index_map
         size = (index_map.size_local + index_map.num_ghosts) * V_to.dofmap.index_map_bs
         self._outside = np.zeros(size, bool)
-        for route in self._routes:
-            route.target.leaf.write(self._outside, np.flatnonzero(route.outside), True)
+        for operator in self._operators:
+            operator.target.subspace.write(self._outside, np.flatnonzero(operator.outside), True)
         self._outside.flags.writeable = False
 
     def __repr__(self) -> str:
@@ -112,7 +123,7 @@ class Transfer:
         """
         with agreed(self._comm):
             self._check_meshes()
-        return assemble(*self._spaces, self._routes, self._options)
+        return assemble(*self._spaces, self._operators, self._options)
 
     def _apply(self, u: Function, u0: Function, cells: Any, options: dict) -> Report:
         """Fill ``u`` from ``u0``. Collective."""
@@ -129,7 +140,7 @@ class Transfer:
         # Values limited, their squared error estimates, values corrected, overflows, errors.
         totals = np.array([0.0, 0.0, 0.0, 0.0, error is not None])
         with np.errstate(all="ignore"):
-            results = [route(array, totals) for route in self._routes]
+            results = [operator(array, totals) for operator in self._operators]
             if error is None and u.x.array.real.itemsize < 8:
                 totals[3] += any(np.isinf(r.astype(u.dtype)[np.isfinite(r)]).any() for r in results)
         limited, squares, count, overflows, errors = reduce(self._comm, totals)
@@ -137,12 +148,12 @@ class Transfer:
             raise_first(self._comm, error)
         if overflows:
             raise ValueError(f"the source's values are too large to stay finite in {u.dtype}")
-        for route, rows, conservations in zip(self._routes, results, self._conservations):
-            for feed, conserve in zip(route.feeds, conservations):
-                rows[:, feed.to] = conserve(array, feed.of, rows[:, feed.to])
+        for operator, rows, conservations in zip(self._operators, results, self._conservations):
+            for part, conserve in zip(operator.component_maps, conservations):
+                rows[:, part.to] = conserve(array, part.of, rows[:, part.to])
 
-        for route, rows in zip(self._routes, results):
-            route.target.leaf.write(u.x.array, route.nodes, rows)
+        for operator, rows in zip(self._operators, results):
+            operator.target.subspace.write(u.x.array, operator.nodes, rows)
         u.x.scatter_forward()
         estimate = float(np.sqrt(squares / count)) if count else None
         return Report(self._num_outside, self._outside, float(limited / max(count, 1)), estimate)
@@ -170,9 +181,9 @@ class Transfer:
             raise TypeError("complex values cannot be transferred into a real Function")
         if complex_source and self._options.bounds is not None:
             raise TypeError("bounds do not apply to complex values")
-        for route in self._routes:
-            for feed in route.feeds:
-                if not np.isfinite(feed.reader.leaf.read(u0.x.array)).all():
+        for operator in self._operators:
+            for part in operator.component_maps:
+                if not np.isfinite(part.evaluator.subspace.read(u0.x.array)).all():
                     raise ValueError("the source has values that are not finite")
 
     def _check_meshes(self) -> None:

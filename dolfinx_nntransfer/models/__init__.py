@@ -1,0 +1,1 @@
+"""The settings of the models, and the three global networks."""

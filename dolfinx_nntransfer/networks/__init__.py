@@ -1,1 +1,0 @@
-"""The networks: arrays in, arrays out, no dolfinx."""

@@ -1,0 +1,1 @@
+"""The local network that the transfer and the surrogates share."""

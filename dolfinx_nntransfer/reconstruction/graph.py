@@ -1,0 +1,148 @@
+"""What lies round each vertex, in an order that does not depend on the partition."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dolfinx_nntransfer.geometry.adjacency import AdjacencyList, invert, merge, span
+from dolfinx_nntransfer.geometry.keys import NO_KEY, cell_key, mix
+from dolfinx_nntransfer.geometry.reference import linear_basis
+from dolfinx_nntransfer.jit import kernel
+from dolfinx_nntransfer.reconstruction.halo import Subdomain
+from dolfinx_nntransfer.spaces.basis import Basis
+from dolfinx_nntransfer.spaces.meshes import MeshArrays
+
+
+class Graph(NamedTuple):
+    """A subdomain's connectivity. The *star* of a vertex is the nodes of the cells round it."""
+
+    cell_vertices: np.ndarray
+    cell_nodes: np.ndarray
+    x: np.ndarray  # For each node.
+    coincident: np.ndarray  # For each node, the one that stands for all nodes at its place.
+    keys: np.ndarray  # For each vertex,
+    on_boundary: np.ndarray  # whether it is on the boundary of its region,
+    cells: AdjacencyList  # the cells round it,
+    neighbours: AdjacencyList  # their vertices,
+    stars: AdjacencyList  # and their nodes.
+
+
+def create_graph(subdomain: Subdomain, mesh: MeshArrays, basis: Basis) -> Graph:
+    """Connect a subdomain."""
+    cell_vertices, cell_nodes, keys = subdomain.cell_vertices, subdomain.cell_nodes, subdomain.keys
+    cells = invert(cell_vertices, len(keys))
+    stars = neighbours = merge(cells, cell_vertices, keys)
+
+    # Whole numbers for the place of each node in its cell, alike in every cell that has the node.
+    shares = np.floor(4096 * linear_basis(mesh.cell_type, basis.points) + 0.4142).astype(np.uint64)
+    node_keys = np.zeros(len(subdomain.x), np.uint64)
+    _node_keys(cell_vertices, cell_nodes, shares, keys, basis.broken, node_keys)
+    stars = merge(cells, cell_nodes, node_keys)
+
+    coincident = np.arange(len(subdomain.x), dtype=np.int32)
+    if basis.broken and (basis.masks != 2 ** cell_vertices.shape[1] - 1).any():
+        places = np.zeros_like(node_keys)
+        labels = np.random.default_rng(0).integers(0, NO_KEY, len(keys), np.uint64)
+        _node_keys(cell_vertices, cell_nodes, shares, labels, False, places)
+        _find_coincident(places.argsort(), places, node_keys, coincident)
+
+    unpaired = np.zeros(len(keys), np.uint64)
+    _pair_facets(cell_vertices, mesh.cells.reference.members, keys, unpaired)
+    return Graph(
+        cell_vertices,
+        cell_nodes,
+        subdomain.x,
+        coincident,
+        keys,
+        unpaired != 0,
+        cells,
+        neighbours,
+        stars,
+    )
+
+
+def find_seeds(graph: Graph, subdomain: Subdomain, hops: int) -> np.ndarray:
+    """Choose seeds more than ``hops`` apart; return the key of each vertex's nearest. Collective.
+
+    The seeds are those that a serial pass by rising key would take.
+    """
+
+    def spread(values: np.ndarray, keep: bool) -> np.ndarray:
+        for _ in range(hops):
+            least = values.copy()
+            _spread(graph.neighbours, values, keep, least)
+            subdomain.vertex_scatterer.update(least)
+            values = least
+        return values
+
+    seeds, free = np.full_like(graph.keys, NO_KEY), graph.keys.copy()
+    while subdomain.index_map.comm.allreduce(int((free != NO_KEY).any())):
+        chosen = np.where(spread(free, False) == free, free, NO_KEY)
+        np.minimum(seeds, chosen, out=seeds)
+        free[spread(chosen, False) != NO_KEY] = NO_KEY
+    return spread(seeds, True)
+
+
+@kernel
+def _spread(neighbours: AdjacencyList, values: np.ndarray, keep: bool, least: np.ndarray) -> None:
+    """The least value among each vertex's neighbours; with ``keep``, only where it has none."""
+    for vertex in range(len(values)):
+        value = values[vertex]
+        if value != NO_KEY:
+            for at in span(neighbours, vertex):
+                other = np.uint32(neighbours.items[at])
+                least[other] = min(least[other], value)
+    for vertex in range(len(values) if keep else 0):
+        if values[vertex] != NO_KEY:
+            least[vertex] = values[vertex]
+
+
+@kernel
+def _node_keys(
+    cell_vertices: np.ndarray,
+    cell_nodes: np.ndarray,
+    shares: np.ndarray,
+    keys: np.ndarray,
+    by_cell: bool,
+    node_keys: np.ndarray,
+) -> None:
+    corners = cell_vertices.shape[1]
+    for cell in range(len(cell_nodes)):
+        for slot in range(cell_nodes.shape[1]):
+            node = np.uint32(cell_nodes[cell, slot])
+            if not node_keys[node]:
+                key = cell_key(keys, cell_vertices, cell, corners) if by_cell else np.uint64(0)
+                for j in range(corners):
+                    key += shares[slot, j] * keys[cell_vertices[cell, j]]
+                node_keys[node] = mix(key)
+
+
+@kernel
+def _find_coincident(
+    order: np.ndarray, places: np.ndarray, keys: np.ndarray, coincident: np.ndarray
+) -> None:
+    """Among the nodes of one place, which follow each other in ``order``, take the least key."""
+    start = 0
+    while start < len(order):
+        stop, best = start, order[start]
+        while stop < len(order) and places[order[stop]] == places[best]:
+            best = order[stop] if keys[order[stop]] < keys[best] else best
+            stop += 1
+        for i in range(start, stop):
+            coincident[order[i]] = best
+        start = stop
+
+
+@kernel
+def _pair_facets(
+    cell_vertices: np.ndarray, members: np.ndarray, keys: np.ndarray, unpaired: np.ndarray
+) -> None:
+    """XOR each facet's key into its vertices: the facets that two cells share cancel."""
+    for cell in range(len(cell_vertices)):
+        for facet in members:
+            key = np.uint64(0)
+            for j in range(cell_vertices.shape[1]):
+                key += keys[np.uint32(cell_vertices[cell, j])] * np.uint64(facet >> j & 1)
+            key = mix(key)
+            for j in range(cell_vertices.shape[1]):
+                unpaired[np.uint32(cell_vertices[cell, j])] ^= key * np.uint64(facet >> j & 1)

@@ -1,0 +1,224 @@
+"""Patches of samples, grown along the mesh from the cluster of vertices round each seed."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dolfinx_nntransfer.geometry.adjacency import AdjacencyList, create_lists, span
+from dolfinx_nntransfer.geometry.keys import fraction, mix
+from dolfinx_nntransfer.jit import helper, kernel
+from dolfinx_nntransfer.rbf.network import fit_frame, in_frame
+from dolfinx_nntransfer.reconstruction.graph import Graph
+from dolfinx_nntransfer.reconstruction.polynomials import gather
+from dolfinx_nntransfer.spaces.basis import Basis
+from dolfinx_nntransfer.spaces.meshes import MeshArrays
+
+
+class Sizes(NamedTuple):
+    """How patches are grown. Larger ones are more accurate, at a cubic cost."""
+
+    hops: int  # Seeds are farther apart than this: more means fewer, larger patches.
+    layers: int  # At most this many layers of cells round a cluster: more needs a deeper halo.
+    least: int  # Layers are added until there are this many samples,
+    most: int  # and the second layer is added up to this many.
+    damping: float  # A factor on the ridge.
+
+    @property
+    def halo(self) -> int:
+        """Layers of cells to gather: to a seed, across its cluster, its patch, and for the calm."""
+        return 2 * self.hops + self.layers + 2
+
+
+# For one node per vertex, by dimension and whether the cells are simplices. Other cells give
+# larger clusters, which need more samples round them to be stable over repeated transfers.
+SIZES = {
+    (1, True): Sizes(4, 12, 20, 40, 1.0),
+    (2, True): Sizes(3, 5, 104, 144, 1.0),
+    (2, False): Sizes(3, 5, 124, 176, 1.5),
+    (3, True): Sizes(2, 4, 300, 440, 1.0),
+    (3, False): Sizes(2, 4, 320, 560, 4.0),
+}
+# Nodes inside tetrahedra lie in clumps with voids between. Damping for few and for many of them,
+# with which smaller patches are stable.
+_CLUMPED_DAMPING, _CLUMPED_SAMPLES = (10.0, 300.0), {"least": 224, "most": 336}
+# A cluster whose own cells have more samples than this gets no network.
+_LARGEST = 1000
+# Cells per vertex of a typical mesh, by (dimension, vertices per cell); else one.
+_CELLS_PER_VERTEX = {(2, 3): 2, (3, 4): 6, (3, 5): 3, (3, 6): 2}
+
+
+class Patches(NamedTuple):
+    """For each patch; its lists run from the seed outwards."""
+
+    samples: AdjacencyList
+    inner: np.ndarray  # How many samples lie in the cells of the cluster.
+    vertices: AdjacencyList  # Those whose stars were sampled.
+
+
+def patch_sizes(mesh: MeshArrays, basis: Basis) -> Sizes:
+    """Fewer hops and layers for elements with more nodes."""
+    reference = mesh.cells.reference
+    corners = reference.corners
+    sizes = SIZES[mesh.dim, corners == mesh.dim + 1]
+    inside, on_facets = basis.masks == 2**corners - 1, basis.masks[:, None] == reference.members
+    per_cell = inside.sum() + on_facets.sum() / 2
+    per_vertex = per_cell * _CELLS_PER_VERTEX.get((mesh.dim, corners), 1)
+    per_edge = max(basis.degree, per_vertex ** (1 / mesh.dim), 1)
+    hops = max(0, int((sizes.hops + 1) / per_edge - 0.3))
+    layers = min(sizes.layers, int(sizes.layers / per_edge) + 2)
+    if mesh.dim == 3 and corners == 4 and not basis.reaches_vertices:
+        sizes = sizes._replace(damping=_CLUMPED_DAMPING[hops == 0], **_CLUMPED_SAMPLES)
+    return sizes._replace(hops=hops, layers=layers)
+
+
+def find_clusters(graph: Graph, seed_keys: np.ndarray) -> np.ndarray:
+    """From the key of each vertex's seed to that seed. Vertices across a crack stay apart."""
+    seeds = np.arange(len(seed_keys), dtype=np.int32)
+    seen, queue = np.full(len(seeds), -1, np.int32), np.empty_like(seeds)
+    _find_clusters(graph.neighbours, graph.keys, seed_keys, seen, queue, seeds)
+    return seeds
+
+
+def grow_patches(
+    graph: Graph, seed_keys: np.ndarray, seeds: np.ndarray, sizes: Sizes, dim: int
+) -> Patches:
+    """The patch of each seed."""
+    count, needed = len(seeds), (len(seeds) * sizes.most, len(seeds) * sizes.least)
+    while True:
+        samples, vertices = (create_lists(count, capacity) for capacity in needed)
+        patches = Patches(samples, np.empty(count, np.int32), vertices)
+        work = _Work(
+            np.full(len(graph.keys), -1, np.int32),
+            np.full(len(graph.x), -1, np.int32),
+            np.empty(len(graph.keys) + 1, np.int32),
+            np.empty(len(graph.x) + 1, np.int32),
+            np.empty(len(graph.x)),
+            np.empty((3, _LARGEST)),
+            np.empty((7, 3)),
+        )
+        _grow(graph, seed_keys, seeds, sizes, dim, work, patches)
+        needed = samples.starts[-1], vertices.starts[-1]
+        if needed[0] <= len(samples.items) and needed[1] <= len(vertices.items):
+            for lists in samples, vertices:
+                lists.items.resize(lists.starts[-1], refcheck=False)
+            return patches
+
+
+class _Work(NamedTuple):
+    seen_vertices: np.ndarray
+    seen_nodes: np.ndarray
+    vertices: np.ndarray
+    nodes: np.ndarray
+    distances: np.ndarray
+    z: np.ndarray
+    frame: np.ndarray
+
+
+@helper
+def _flood(
+    neighbours: AdjacencyList, seed_keys: np.ndarray, seed: int, seen: np.ndarray, queue: np.ndarray
+) -> int:
+    """List the cluster of a seed, breadth first; return its size."""
+    queue[0], seen[seed], done, count = seed, seed, 0, 1
+    while done < count:
+        for at in span(neighbours, np.int64(queue[done])):
+            other = np.uint32(neighbours.items[at])
+            if seen[other] != seed and seed_keys[other] == seed_keys[seed]:
+                queue[count], seen[other] = other, seed
+                count += 1
+        done += 1
+    return count
+
+
+@kernel
+def _find_clusters(
+    neighbours: AdjacencyList,
+    keys: np.ndarray,
+    seed_keys: np.ndarray,
+    seen: np.ndarray,
+    queue: np.ndarray,
+    seeds: np.ndarray,
+) -> None:
+    for seed in range(len(keys)):
+        if keys[seed] == seed_keys[seed]:
+            for i in range(_flood(neighbours, seed_keys, seed, seen, queue)):
+                seeds[queue[i]] = seed
+
+
+@kernel
+def _grow(
+    graph: Graph,
+    seed_keys: np.ndarray,
+    seeds: np.ndarray,
+    sizes: Sizes,
+    dim: int,
+    work: _Work,
+    patches: Patches,
+) -> None:
+    vertices, nodes = work.vertices, work.nodes
+    for p in range(len(seeds)):
+        seed = np.int64(seeds[p])
+        start, stop = 0, _flood(graph.neighbours, seed_keys, seed, work.seen_vertices, vertices)
+        n = before = inner = layer = 0
+        while True:
+            before = n
+            for k in range(start, stop):
+                for at in span(graph.stars, np.int64(vertices[k])):
+                    node = np.uint32(graph.coincident[np.uint32(graph.stars.items[at])])
+                    nodes[np.uint64(n)] = node
+                    n += work.seen_nodes[node] != seed
+                    work.seen_nodes[node] = seed
+            inner, layer = inner if layer else n, layer + 1
+            if n >= (sizes.least if layer > 1 else sizes.most) or layer == sizes.layers:
+                break
+            start, end = start, stop
+            for k in range(start, end):
+                for at in span(graph.neighbours, np.int64(vertices[k])):
+                    other = np.uint32(graph.neighbours.items[at])
+                    vertices[np.uint64(stop)] = other
+                    stop += work.seen_vertices[other] != seed
+                    work.seen_vertices[other] = seed
+            start = end
+        wanted = sizes.least if layer > 2 else sizes.most
+        if layer > 1 and n > wanted:
+            n = _keep_nearest(graph, seed, inner, before, n, wanted, dim, work)
+        patches.inner[p] = inner
+        _append(patches.samples, p, nodes, n if n <= _LARGEST else 0)
+        _append(patches.vertices, p, vertices, stop)
+
+
+@helper
+def _keep_nearest(
+    graph: Graph, seed: int, inner: int, before: int, n: int, wanted: int, dim: int, work: _Work
+) -> int:
+    """Cut the last layer, ``nodes[before:n]``, to what is nearest in the inner samples' frame."""
+    nodes, distances, x = work.nodes, work.distances, graph.x
+    gather(x, nodes, 0, inner, work.z)
+    fit_frame(work.z, inner, dim, work.frame)
+    low = high = 0.0
+    for i in range(before, n):
+        z0, z1, z2 = in_frame(work.frame, x[nodes[i], 0], x[nodes[i], 1], x[nodes[i], 2])
+        tie = 1e-3 * fraction(mix(graph.keys[seed] + np.uint64(i)))
+        distances[i] = (z0 * z0 + z1 * z1 + z2 * z2) * (1 + tie)
+        high = max(high, distances[i])
+    for _ in range(40):
+        limit, kept = 0.4985 * (high - low) + low, before
+        for i in range(before, n):
+            kept += distances[np.uint64(i)] <= limit
+        low, high = (limit, high) if kept <= wanted else (low, limit)
+        if kept == wanted:
+            break
+    kept = before
+    for i in range(before, n):
+        nodes[kept] = nodes[i]
+        kept += distances[i] <= low
+    return kept
+
+
+@helper
+def _append(lists: AdjacencyList, i: int, items: np.ndarray, count: int) -> None:
+    """Set list i, or only its length if there is no room."""
+    lists.starts[i + 1] = lists.starts[i] + count
+    if lists.starts[i + 1] <= len(lists.items):
+        for k in range(count):
+            lists.items[np.uint64(lists.starts[i] + k)] = items[k]

@@ -1,0 +1,1 @@
+"""Mesh-free fits, their files and the torch module."""
