@@ -19,49 +19,69 @@ from dolfinx_nntransfer.spaces.subspaces import SubSpace
 _FEWEST_SAMPLES = 10
 
 
-def uses_network(subspace: SubSpace, model: Model | None) -> bool:
-    """Only values at points are samples of the field; moments would teach the element's error."""
-    return model is not None and subspace.basis.degree >= 0
+def create_reconstruction(
+    mesh: MeshArrays, subspace: SubSpace, model: Model | None
+) -> Clusters | None:
+    """What all evaluators of a source sub-space share; None without a network. Collective."""
+    return Clusters(mesh, subspace) if model is not None and subspace.basis.degree >= 0 else None
 
 
 class Evaluator:
-    """Evaluates a sub-space, with a model's correction if there are ``clusters``. Collective."""
+    """Evaluates a sub-space at points in this rank's cells. Every call is collective."""
 
     def __init__(
         self,
         mesh: MeshArrays,
         subspace: SubSpace,
         hosted: Placement,
-        clusters: Clusters | None = None,
+        reconstruction: Clusters | None = None,
         model: Model | None = None,
         store: bool = False,
+        limit: bool = True,
+        damped: bool = False,
     ) -> None:
+        """With a ``reconstruction``, the model's correction is added.
+
+        Args:
+            mesh: The source mesh.
+            subspace: The source sub-space.
+            hosted: The points.
+            reconstruction: From `create_reconstruction`.
+            model: The network.
+            store: Whether to solve for the weights now, for reuse.
+            limit: Whether to limit the correction; if not, the evaluator is linear.
+            damped: Whether to take a large ridge, as a projection needs.
+        """
         self.subspace, self._probes = subspace, Probes(mesh, subspace, hosted.cells, hosted.X)
-        self._index_map, self._corrector, self._global, copies = (
-            subspace.index_map,
-            None,
-            None,
-            None,
-        )
-        if clusters is not None:
+        self._index_map, self._limit = subspace.index_map, limit
+        self._corrector = self._global = copies = None
+        if reconstruction is not None:
             local = isinstance(model, LocalRBFELM)
-            self._corrector = Corrector(clusters, hosted, self._probes, store and local)
-            self._index_map, nodes = clusters.index_map, self._corrector.nodes
+            self._corrector = Corrector(
+                reconstruction, hosted, self._probes, store and local, damped
+            )
+            self._index_map, nodes = reconstruction.index_map, self._corrector.nodes
             copies = np.union1d(
                 nodes[nodes >= subspace.index_map.owned],
                 np.arange(subspace.index_map.owned, subspace.index_map.size),
             )
             if isinstance(model, RBFELM | ELM | MLP):
-                self._global = _GlobalFit(mesh, subspace, hosted, clusters.graph.x, model)
+                self._global = _GlobalFit(mesh, subspace, hosted, reconstruction.graph.x, model)
         self._scatterer = self._index_map.scatterer(copies)
 
     def __call__(self, array: np.ndarray, totals: np.ndarray) -> np.ndarray:
-        """The sub-space's values, (points, values), from ``u.x.array``, whose ghosts are not read.
-
-        Adds to ``totals`` the values limited, their squared error estimates, and their number.
-        """
+        """The values, (points, values), from ``u.x.array``, whose ghosts are not read."""
         dtype = np.complex128 if array.dtype.kind == "c" else np.float64
         table = np.require(self.subspace.read(array), dtype, ["C", "W"]).view(np.float64)
+        values = self.at(table, totals)
+        return values.view(dtype).reshape(len(values), len(self.subspace.stored))
+
+    def at(self, table: np.ndarray, totals: np.ndarray) -> np.ndarray:
+        """From real rows of the owned nodes, (nodes, columns), to (points, basis values, columns).
+
+        Adds to ``totals[0]`` the values limited and to ``totals[2]`` their number. ``totals[1]`` is
+        the Euclidean norm of all error estimates so far.
+        """
         if self._index_map.size > len(table):
             owned, table = table, np.zeros((self._index_map.size, table.shape[1]))
             table[: len(owned)] = owned
@@ -73,19 +93,30 @@ class Evaluator:
                 local = values[:, 0].copy()
                 self._corrector(table, local)
                 given = self._global(table, self._probes, local - values[:, 0])
-            totals[:2] += self._corrector(table, values[:, 0], given)
+            limited, squares = self._corrector(table, values[:, 0], given, self._limit)
+            totals[0] += limited
+            totals[1] = np.hypot(totals[1], np.sqrt(squares))
             totals[2] += values.size
-        return values.view(dtype).reshape(len(values), len(self.subspace.stored))
+        return values
 
-    def matrix(self) -> tuple[scipy.sparse.csr_array, np.ndarray]:
-        """One column's unlimited map from the nodes, and each node's global dofs. Collective."""
+    def transpose(self, values: np.ndarray) -> np.ndarray:
+        """The transpose of the linear part of `at`: to rows of the owned nodes. Needs ``store``."""
+        table = self._linear_part().T @ values.reshape(-1, values.shape[2])
+        self._scatterer.accumulate(table)
+        return table[: self._index_map.owned]
+
+    def _linear_part(self) -> scipy.sparse.csr_array:
         matrix = self._probes.matrix(self._index_map.size)
         if self._corrector is not None:
             matrix = matrix + self._corrector.matrix(matrix.shape[0]).tocsr()
+        return matrix
+
+    def matrix(self) -> tuple[scipy.sparse.csr_array, np.ndarray]:
+        """One column's unlimited map from the nodes, and each node's global dofs. Collective."""
         dofs = np.zeros((self._index_map.size, self.subspace.width), np.int64)
         dofs[: self._index_map.owned] = self.subspace.global_dofs()
         self._scatterer.update(dofs)
-        return matrix, dofs
+        return self._linear_part(), dofs
 
 
 class _GlobalFit:

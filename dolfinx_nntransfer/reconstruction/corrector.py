@@ -49,7 +49,9 @@ class Corrector:
         nodes: The nodes whose values it reads, in the clusters' index map.
     """
 
-    def __init__(self, clusters: Clusters, hosted: Placement, probes: Probes, store: bool) -> None:
+    def __init__(
+        self, clusters: Clusters, hosted: Placement, probes: Probes, store: bool, damped: bool
+    ) -> None:
         """With ``store``, solve for the weights now; else fit in each call."""
         mesh, basis, graph = clusters.mesh, clusters.basis, clusters.graph
         seed_of, faces = np.empty((2, len(hosted.cells)), np.int32)
@@ -79,7 +81,7 @@ class Corrector:
             basis.superdegree == 1 and simplex,
             basis.element is None,
         )
-        ridge = UNITS[mesh.dim].ridge * clusters.sizes.damping
+        ridge = 1e-3 if damped else UNITS[mesh.dim].ridge * clusters.sizes.damping
         degree = max(3, basis.degree + 1)
         problem = Problem(
             graph, patches, points, hosted.cells, hosted.x, probes.weights[:, 0],
@@ -94,6 +96,7 @@ class Corrector:
         table: np.ndarray,
         values: np.ndarray,
         given: tuple[np.ndarray, np.ndarray] | None = None,
+        limited: bool = True,
     ) -> np.ndarray:
         """Correct values, (points, columns), in place from real samples, (nodes, columns).
 
@@ -110,6 +113,9 @@ class Corrector:
             fit_once(self._fit, table, raw, solve=given is None)
         if given is not None:
             raw.corrections[:], raw.patches[:, :, 2] = given[0][points.items], given[1]
+        if not limited:
+            values[points.items] += raw.corrections
+            return np.zeros(2)
         rough = self._bends(table)
         return limit(self._graph, self._vertices, self._sites, table, rough, raw, values)
 

@@ -41,7 +41,7 @@ class Sites(NamedTuple):
     cells: np.ndarray  # For each site, its host;
     vertices: np.ndarray  # the host's vertices;
     outer: np.ndarray  # whether one of them is on the boundary;
-    faces: np.ndarray  # a bit for each vertex of the boundary that it lies on or beyond;
+    faces: np.ndarray  # a bit for each vertex of the boundary it is on;
     beyond: np.ndarray  # and whether it lies beyond the host.
     masks: np.ndarray  # See `Basis`.
     degree: int

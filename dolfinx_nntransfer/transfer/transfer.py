@@ -8,13 +8,12 @@ from dolfinx.fem import Function, FunctionSpace
 
 from dolfinx_nntransfer.geometry.search import Queries
 from dolfinx_nntransfer.methods.conservation import ONE_DOMAIN, Conservation, Meshes
-from dolfinx_nntransfer.methods.evaluator import Evaluator, uses_network
+from dolfinx_nntransfer.methods.evaluator import Evaluator, create_reconstruction
 from dolfinx_nntransfer.methods.interpolation import ComponentMap, Interpolation, match
 from dolfinx_nntransfer.methods.matrix import assemble
 from dolfinx_nntransfer.methods.outside import count_distinct, refuse
 from dolfinx_nntransfer.parallel.communicators import agreed, enclosing, raise_first, reduce
 from dolfinx_nntransfer.parallel.threads import within_share
-from dolfinx_nntransfer.reconstruction.corrector import Clusters
 from dolfinx_nntransfer.spaces.meshes import MeshArrays, fingerprint
 from dolfinx_nntransfer.spaces.subspaces import create_subspaces
 from dolfinx_nntransfer.spaces.targets import create_target
@@ -84,9 +83,7 @@ class Transfer:
             del meshes
         del locator
         clusters = functools.cache(
-            lambda subspace: (
-                Clusters(source, subspace) if uses_network(subspace, opts.model) else None
-            )
+            lambda subspace: create_reconstruction(source, subspace, opts.model)
         )
         self._operators = []
         for target, location, sources in zip(targets, locations, pairs):
@@ -143,6 +140,7 @@ class Transfer:
             results = [operator(array, totals) for operator in self._operators]
             if error is None and u.x.array.real.itemsize < 8:
                 totals[3] += any(np.isinf(r.astype(u.dtype)[np.isfinite(r)]).any() for r in results)
+        totals[1] **= 2
         limited, squares, count, overflows, errors = reduce(self._comm, totals)
         if errors:
             raise_first(self._comm, error)
