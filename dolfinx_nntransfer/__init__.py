@@ -8,9 +8,8 @@ from dolfinx_nntransfer.errors import FitError, OutsideSourceError
 from dolfinx_nntransfer.models.settings import ELM, MLP, RBFELM, LocalRBFELM
 
 if TYPE_CHECKING:
-    from dolfinx_nntransfer.surrogates.files import load
     from dolfinx_nntransfer.surrogates.scattered import fit_points
-    from dolfinx_nntransfer.surrogates.surrogate import Surrogate
+    from dolfinx_nntransfer.surrogates.surrogate import Surrogate, load
     from dolfinx_nntransfer.transfer.api import create_interpolation_data, interpolate_nonmatching
     from dolfinx_nntransfer.transfer.fitting import fit
     from dolfinx_nntransfer.transfer.report import Report
@@ -43,7 +42,7 @@ _MODULES = {
     "fit": "transfer.fitting",
     "fit_points": "surrogates.scattered",
     "interpolate_nonmatching": "transfer.api",
-    "load": "surrogates.files",
+    "load": "surrogates.surrogate",
 }
 
 

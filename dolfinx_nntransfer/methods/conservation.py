@@ -14,15 +14,16 @@ import numpy as np
 from dolfinx_nntransfer.geometry.locator import Locator
 from dolfinx_nntransfer.geometry.placement import Placement
 from dolfinx_nntransfer.methods.evaluator import Evaluator
-from dolfinx_nntransfer.methods.outside import refuse
+from dolfinx_nntransfer.methods.interpolation import Interpolation
+from dolfinx_nntransfer.methods.operator import Operator, Pairing, Settings, Setup, Tally
+from dolfinx_nntransfer.methods.outside import count_distinct, refuse
 from dolfinx_nntransfer.methods.repair import Repair, summation
 from dolfinx_nntransfer.parallel.communicators import reduce
 from dolfinx_nntransfer.spaces.meshes import MeshArrays
 from dolfinx_nntransfer.spaces.probes import Probes
 from dolfinx_nntransfer.spaces.quadrature import Quadrature, element_rule, quadrature
 from dolfinx_nntransfer.spaces.subspaces import SubSpace
-from dolfinx_nntransfer.spaces.targets import Target, create_queries
-from dolfinx_nntransfer.transfer.options import Options
+from dolfinx_nntransfer.spaces.targets import Target, create_queries, create_target
 
 # The least degree of the rules: a midpoint alone would not see a jump within a cell.
 _LEAST_DEGREE = 2
@@ -37,7 +38,7 @@ class Meshes:
     source: MeshArrays
     in_source: Locator
     chosen: np.ndarray  # The owned target cells that are filled.
-    options: Options
+    options: Settings
 
     def __post_init__(self) -> None:
         """Collective."""
@@ -64,7 +65,9 @@ class Conservation:
                 f"conserve=True needs point values as dofs, which {name} lacks"
             )
         self._comm, self._written = source.comm, target.written
-        self._repair = Repair(to, target.subspace, meshes.chosen, meshes.options.limits)
+        self._repair = Repair(
+            to, target.subspace, meshes.chosen, meshes.options.bounds or (-np.inf, np.inf)
+        )
         degree = max(_LEAST_DEGREE, subspace.basis.superdegree, target.subspace.basis.superdegree)
 
         # The source's points, and where they land in the target.
@@ -112,6 +115,41 @@ class Conservation:
         totals = reduce(self._comm, self._totals @ own)
         self._repair(table, self._defects @ differences, totals, -low, high)
         return np.ascontiguousarray(table[self._written]).view(rows.dtype)
+
+
+class Repaired(Operator):
+    """An interpolation whose integrals are restored."""
+
+    def __init__(self, setup: Setup, meshes: Meshes, pairing: Pairing) -> None:
+        self._component_maps = maps = pairing.component_maps
+        target = create_target(setup.target, pairing.target, setup.cells, [])
+        location = meshes.in_source.locate(target.queries, setup.settings.padding)
+        beyond = target.queries.take(np.flatnonzero(location.outside))
+        if count := count_distinct(setup.comm, setup.target, beyond.x):
+            refuse(setup.comm, meshes.in_source, beyond, count, ONE_DOMAIN)
+        self._conservations = [Conservation(meshes, target, part.source) for part in maps]
+        self._inner = inner = Interpolation(setup, target, location, maps)
+        self.target, self.nodes = inner.target, inner.nodes
+        self.outside, self.beyond = inner.outside, inner.beyond
+
+    def apply(self, array: np.ndarray, tally: Tally) -> np.ndarray:
+        rows = self._inner.apply(array, tally)
+        for part, conserve in zip(self._component_maps, self._conservations):
+            rows[:, part.to] = conserve(array, part.of, rows[:, part.to])
+        return rows
+
+    def apply_transpose(self, rows: np.ndarray, array: np.ndarray) -> None:
+        self._inner.apply_transpose(rows, array)
+
+    def entries(self) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        return self._inner.entries()
+
+
+def create_repaired(setup: Setup, pairings: list[Pairing]) -> list[Repaired]:
+    """Collective."""
+    chosen, locator = setup.target.owned_among(setup.cells), setup.source.create_locator()
+    meshes = Meshes(setup.target, setup.source, locator, chosen, setup.settings)
+    return [Repaired(setup, meshes, pairing) for pairing in pairings]
 
 
 def _placement(rule: Quadrature) -> Placement:

@@ -1,79 +1,155 @@
-"""The way from the source's sub-spaces to one sub-space of the target."""
+"""Interpolation: the target's dofs from the source's values at the target's points."""
 
-from typing import NamedTuple
+import functools
 
 import numpy as np
+import scipy.sparse
 
 from dolfinx_nntransfer.geometry.locator import Location
-from dolfinx_nntransfer.methods.evaluator import Evaluator
-from dolfinx_nntransfer.spaces.subspaces import SubSpace
-from dolfinx_nntransfer.spaces.targets import Target
-from dolfinx_nntransfer.transfer.options import Options
+from dolfinx_nntransfer.geometry.search import Queries
+from dolfinx_nntransfer.methods.operator import ComponentMap, Operator, Pairing, Setup, Tally
+from dolfinx_nntransfer.methods.outside import count_distinct, refuse
+from dolfinx_nntransfer.parallel.exchange import Exchange
+from dolfinx_nntransfer.parallel.index_map import Scatterer
+from dolfinx_nntransfer.spaces.targets import Target, create_target
+
+_ADVICE = 'Pass outside="keep", outside="nearest" or a number to fill in, like outside=0.0.'
 
 
-class ComponentMap(NamedTuple):
-    """The target's values ``to`` are the evaluator's values ``of``."""
+def create_interpolations(setup: Setup, pairings: list[Pairing]) -> list["Interpolation"]:
+    """Find the points of all sub-spaces in one search tree, then set up each. Collective."""
+    settings, targets = setup.settings, []
+    for subspace, component_maps in pairings:
+        bases = [part.source.basis for part in component_maps if settings.model is not None]
+        targets.append(create_target(setup.target, subspace, setup.cells, bases))
+    locator, nearest = setup.source.create_locator(), settings.outside == "nearest"
+    locations = [locator.locate(t.queries, settings.padding, nearest) for t in targets]
+    if settings.outside == "raise":
+        parts = [t.queries.take(np.flatnonzero(at.outside)) for t, at in zip(targets, locations)]
+        beyond = Queries(*map(np.concatenate, zip(*parts)))
+        if count := count_distinct(setup.comm, setup.target, beyond.x):
+            refuse(setup.comm, locator, beyond, count, _ADVICE)
+    del locator  # The networks need its memory.
+    return [
+        Interpolation(setup, target, location, pairing.component_maps)
+        for target, location, pairing in zip(targets, locations, pairings)
+    ]
 
-    evaluator: Evaluator
-    to: np.ndarray
-    of: np.ndarray
 
-
-def match(target: SubSpace, source: SubSpace) -> tuple[np.ndarray, np.ndarray]:
-    """Which values of a target sub-space a source one supplies, and which of its own those are."""
-    to, at = np.nonzero(target.stored[:, None] == source.components)
-    return to, source.columns[at]
-
-
-class Interpolation:
-    """Computes the dofs of a target sub-space.
-
-    Attributes:
-        outside: A mask of the sub-space's local nodes that depend on a point beyond the source.
-    """
+class Interpolation(Operator):
+    """Evaluates the source where its cells are, sends the values back, and forms dofs of them."""
 
     def __init__(
-        self,
-        target: Target,
-        location: Location,
-        component_maps: list[ComponentMap],
-        options: Options,
+        self, setup: Setup, target: Target, location: Location, component_maps: list[ComponentMap]
     ) -> None:
-        """Collective."""
-        self.target, self.location, self.component_maps, self._options = (
-            target,
-            location,
-            component_maps,
-            options,
-        )
-        self.outside = target.depends_on(location.outside)
-        whole = np.arange(len(target.subspace.stored))
-        self._direct = np.array_equal(component_maps[0].to, whole) and np.array_equal(
-            component_maps[0].of, whole
-        )
-        self._direct &= len(component_maps[0].evaluator.subspace.stored) == len(whole)
+        """``location`` is that of the target's points, which the target then forgets."""
+        self.target, self._forms, self._settings = target.subspace, target, setup.settings
         self._beyond = np.flatnonzero(location.outside)
+        self.beyond = target.queries.x[self._beyond]
+        del target.queries
+        self.outside = target.depends_on(location.outside)
+        self._location, self._component_maps = location.without_points(), component_maps
+        self._evaluators = [
+            setup.create_evaluator(part.source, location.hosted) for part in component_maps
+        ]
+        whole, (source, to, of) = np.arange(len(self.target.stored)), component_maps[0]
+        self._direct = len(source.stored) == len(whole) == len(to) and (of == whole).all()
         self.nodes = target.written
         self._rows: np.ndarray | slice = slice(None)
-        if options.outside == "keep":
+        if self._settings.outside == "keep":
             written = np.arange(len(self.outside))[target.written]
             self._rows = np.flatnonzero(~self.outside[written])
             self.nodes = written[self._rows]
 
-    def __call__(self, array: np.ndarray, totals: np.ndarray) -> np.ndarray:
-        """A row for each of ``nodes``, from the source's array. Collective; see `Evaluator`."""
-        parts = [part.evaluator(array, totals) for part in self.component_maps]
-        values = parts[0]
-        if not self._direct:
-            values = np.empty((len(values), len(self.target.subspace.stored)), values.dtype)
-            for part, given in zip(self.component_maps, parts):
-                values[:, part.to] = given[:, part.of]
+    def apply(self, array: np.ndarray, tally: Tally) -> np.ndarray:
+        """See `Operator`."""
+        settings = self._settings
+        try:
+            values = self._evaluate(array, tally)
+        except Exception as error:  # Ranks that hold another copy of the source wait for this one.
+            tally.error = tally.error or error
+            shape = self._location.exchange.size, len(self.target.stored)
+            values = np.zeros(shape, np.result_type(array, np.float64))
         # A NaN or an infinity shows in the sum. A fill value may be one, so it comes later.
-        totals[3] += not np.isfinite(values.sum())
-        values = self.location.gather(values)
-        if self._options.bounds is not None:
-            np.clip(values, *self._options.limits, out=values)
-        if self._options.fills:
-            values = values.astype(np.result_type(values, self._options.outside), copy=False)
-            values[self._beyond] = self._options.outside
-        return self.target.dofs(values)[self._rows]
+        tally.overflow |= not np.isfinite(values.sum())
+        values = self._location.gather(values)
+        if settings.bounds is not None:
+            np.clip(values, *settings.bounds, out=values)
+        if settings.fills:
+            values = values.astype(np.result_type(values, settings.outside), copy=False)
+            values[self._beyond] = settings.outside
+        return self._forms.dofs(values)[self._rows]
+
+    def _evaluate(self, array: np.ndarray, tally: Tally) -> np.ndarray:
+        """The target's values at the points that this rank hosts."""
+        parts = [read(array, tally.totals[read.subspace]) for read in self._evaluators]
+        if self._direct:
+            return parts[0]
+        values = np.empty((len(parts[0]), len(self.target.stored)), parts[0].dtype)
+        for part, given in zip(self._component_maps, parts):
+            values[:, part.to] = given[:, part.of]
+        return values
+
+    def apply_transpose(self, rows: np.ndarray, array: np.ndarray) -> None:
+        """See `Operator`."""
+        table = np.zeros((self.target.index_map.size, self.target.width), rows.dtype)
+        table[self.nodes] = rows
+        self._scatterer.update(table)
+        values = self._forming.T @ table[self._forms.nodes].ravel()
+        values = values.reshape(-1, len(self.target.stored))
+        if self._settings.fills:
+            values[self._beyond] = 0
+        values = self._location.exchange.forward(values[self._location.found])
+        for (source, to, of), evaluator in zip(self._component_maps, self._evaluators):
+            given = np.zeros((len(values), len(source.stored)), values.dtype)
+            for i, j in zip(to, of):  # Two values may be one of a symmetric tensor.
+                given[:, j] += values[:, i]
+            size = len(source.stored) // source.width
+            given = given.reshape(len(given), size, source.width).view(np.float64)
+            added = np.ascontiguousarray(evaluator.transpose(given)).view(rows.dtype)
+            source.write(array, slice(source.index_map.owned), source.read(array) + added)
+
+    @functools.cached_property
+    def _scatterer(self) -> Scatterer:
+        return self.target.index_map.scatterer()
+
+    @functools.cached_property
+    def _forming(self) -> scipy.sparse.csr_array:
+        return self._forms.operator()
+
+    def entries(self) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """The rank that hosts a point contributes the entries that use it."""
+        target, location, subspace = self._forms, self._location, self.target
+        dofs = np.zeros((subspace.index_map.size, subspace.width), np.int64)
+        dofs[: subspace.index_map.owned] = subspace.global_dofs()
+        self._scatterer.update(dofs)
+
+        # Each weight of a point's value in a dof goes to the point's host.
+        forming = target.operator().tocoo()
+        point, value = np.divmod(forming.col, len(subspace.stored))
+        used = np.ones(len(point), bool)
+        if self._settings.outside == "keep":
+            used = ~self.outside[target.nodes].repeat(subspace.width)[forming.row]
+        elif self._settings.fills:
+            used = ~location.outside[point]
+        hosted = np.arange(location.exchange.size)
+        comm = self._component_maps[0].source.index_map.comm
+        hosts = location.gather(np.c_[np.full_like(hosted, comm.rank), hosted])
+        host, hosted = hosts[point[used]].T
+        rows = dofs[target.nodes].ravel()[forming.row[used]]
+        sent = rows, hosted, value[used], forming.data[used]
+        rows, hosted, value, weights = map(Exchange(comm, host).forward, sent)
+
+        entries = []
+        for part, evaluator in zip(self._component_maps, self._evaluators):
+            reading, source_dofs = evaluator.matrix()
+            width = part.source.width
+            size = len(part.source.stored) // width
+            for to, of in zip(part.to, part.of):
+                mine = value == to
+                ids, compact = np.unique(rows[mine], return_inverse=True)
+                where = compact, hosted[mine] * size + of // width
+                shape = len(ids), reading.shape[0]
+                block = (scipy.sparse.csr_array((weights[mine], where), shape) @ reading).tocoo()
+                entries.append((ids[block.row], source_dofs[:, of % width][block.col], block.data))
+        return entries

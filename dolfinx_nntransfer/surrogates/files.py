@@ -10,21 +10,23 @@ from mpi4py import MPI
 import numpy as np
 
 from dolfinx_nntransfer.models.layers import Network
-from dolfinx_nntransfer.parallel.communicators import agreed, private
+from dolfinx_nntransfer.parallel.communicators import agreed
 from dolfinx_nntransfer.surrogates.blend import Blend, Patches
 from dolfinx_nntransfer.surrogates.bounded import Bounded
-from dolfinx_nntransfer.surrogates.surrogate import Outside, Surrogate, check_outside
+from dolfinx_nntransfer.surrogates.outside import Outside, check_outside
 
 _FORMAT = "dolfinx_nntransfer surrogate"
 # Raise this when older code would misread a file, and go on reading every earlier version.
 _VERSION = 1
 
 
-def save(surrogate: Surrogate, path: str | os.PathLike) -> None:
+def write(
+    path: str | os.PathLike, field: Blend | Bounded, is_complex: bool, outside: Outside
+) -> None:
     """Write the file whole or not at all. Collective if the surrogate is spread over ranks."""
-    field, comm = surrogate.field, surrogate.field.comm
-    arrays: dict[str, Any] = dict(format=_FORMAT, version=_VERSION, is_complex=surrogate.is_complex)
-    arrays |= dict(outside=surrogate.outside, held_out_error=field.held_out_error)
+    comm = field.comm
+    arrays: dict[str, Any] = dict(format=_FORMAT, version=_VERSION, is_complex=is_complex)
+    arrays |= dict(outside=outside, held_out_error=field.held_out_error)
     if isinstance(field, Blend):
         arrays |= field.patches._asdict() | {"kind": "local"}
         for name in Patches._fields[:-2]:
@@ -58,34 +60,9 @@ def _path(path: str | os.PathLike) -> Path:
     return Path(os.fsdecode(path))
 
 
-def load(
-    path: str | os.PathLike, comm: MPI.Comm = MPI.COMM_SELF, outside: Outside | None = None
-) -> Surrogate:
-    """Read a surrogate that `Surrogate.save` wrote, on any number of ranks. Collective on ``comm``.
-
-    Args:
-        path: The file.
-        comm: The ranks that share the default model's patches, and then evaluate it together.
-        outside: Replaces the choice that was saved.
-
-    Raises:
-        ValueError: If the file is damaged, no surrogate, or from a newer version.
-    """
-    if not isinstance(comm, MPI.Intracomm):
-        raise TypeError(f"comm must be an MPI communicator, not {type(comm).__name__}")
-    comm = private(comm)
-    with agreed(comm):
-        surrogate = _read(_path(path))
-        if outside is not None:
-            surrogate.outside = check_outside(outside, surrogate.is_complex)
-    if isinstance(field := surrogate.field, Blend) and comm.size > 1:
-        surrogate.field = Blend(
-            comm, field.patches.part(comm.rank, comm.size), field.held_out_error
-        )
-    return surrogate
-
-
-def _read(path: Path) -> Surrogate:
+def read(path: str | os.PathLike) -> tuple[Blend | Bounded, bool, Outside]:
+    """The field, whether it is complex, and what it does outside."""
+    path = _path(path)
     with path.open("rb") as file:
         try:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
@@ -104,7 +81,7 @@ def _read(path: Path) -> Surrogate:
     )
 
 
-def _build(arrays: dict[str, np.ndarray]) -> Surrogate:
+def _build(arrays: dict[str, np.ndarray]) -> tuple[Blend | Bounded, bool, Outside]:
     kind, is_complex = str(arrays["kind"]), bool(arrays["is_complex"])
     errors, field = arrays["held_out_error"].astype(float), None
     if kind == "local":
@@ -113,14 +90,10 @@ def _build(arrays: dict[str, np.ndarray]) -> Surrogate:
         {name.removeprefix(group): a for name, a in arrays.items() if name.startswith(group)}
         for group in ("network/", "history/")
     )
-    surrogate = Surrogate(
-        field or _bounded(Network(kind, parameters, errors, history), _finite(arrays, "balls")),
-        is_complex,
-        check_outside(arrays["outside"].item(), is_complex),
-    )
-    if errors.shape != (surrogate.value_size * (1 + is_complex),) or not 1 <= surrogate.dim <= 3:
+    whole = field or _bounded(Network(kind, parameters, errors, history), _finite(arrays, "balls"))
+    if errors.ndim != 1 or len(errors) % (1 + is_complex) or not 1 <= whole.dim <= 3:
         raise ValueError("its sizes do not match")
-    return surrogate
+    return whole, is_complex, check_outside(arrays["outside"].item(), is_complex)
 
 
 def _finite(arrays: dict[str, np.ndarray], name: str) -> np.ndarray:

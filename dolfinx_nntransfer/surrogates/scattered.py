@@ -14,9 +14,10 @@ from dolfinx_nntransfer.models.training import train
 from dolfinx_nntransfer.parallel.communicators import agreed, private
 from dolfinx_nntransfer.parallel.threads import within_share
 from dolfinx_nntransfer.surrogates.bounded import Bounded, create_balls
+from dolfinx_nntransfer.surrogates.outside import Outside, check_outside
 from dolfinx_nntransfer.surrogates.patch_fits import fit_blend
 from dolfinx_nntransfer.surrogates.spacings import grid_shapes
-from dolfinx_nntransfer.surrogates.surrogate import Outside, Surrogate, check_outside, numeric
+from dolfinx_nntransfer.surrogates.surrogate import Surrogate, numeric
 
 # Merging has lost data if this factor more samples stay apart both on a grid that is finer by the
 # second figure, and by values that differ by the third, as a share of their spread.

@@ -1,32 +1,20 @@
 """A fitted field that can be evaluated anywhere near its samples, without a mesh."""
 
 import os
-from numbers import Number
-from typing import Any, Literal
+from typing import Any
+
+from mpi4py import MPI
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from dolfinx_nntransfer.errors import OutsideSourceError
 from dolfinx_nntransfer.models.samples import joined, row_keys
-from dolfinx_nntransfer.parallel.communicators import agreed, reduce
+from dolfinx_nntransfer.parallel.communicators import agreed, private, reduce
+from dolfinx_nntransfer.surrogates import files
 from dolfinx_nntransfer.surrogates.blend import Blend
 from dolfinx_nntransfer.surrogates.bounded import Bounded
-
-Outside = Literal["raise", "nearest"] | complex
-_CHOICES = "outside='nearest' for the value at the nearest sample, or a number such as np.nan"
-
-
-def check_outside(outside: Any, is_complex: bool) -> Outside:
-    """A valid ``outside=`` as a string or a Python number."""
-    if isinstance(outside, str) and outside in ("raise", "nearest"):
-        return outside  # type: ignore[return-value]
-    if not isinstance(outside, Number) or isinstance(outside, bool):
-        raise ValueError(f"outside={outside!r} is not a choice: pass outside='raise', {_CHOICES}")
-    fill = complex(outside)  # type: ignore[call-overload]
-    if fill.imag and not is_complex:
-        raise ValueError(f"outside={outside!r} is complex, but the values are real")
-    return fill if fill.imag else fill.real
+from dolfinx_nntransfer.surrogates.outside import CHOICES, Outside, check_outside
 
 
 def numeric(array: ArrayLike, name: str, kinds: str = "biuf") -> np.ndarray:
@@ -99,9 +87,7 @@ class Surrogate:
 
     def save(self, path: str | os.PathLike) -> None:
         """Write one ``.npz`` file, under exactly this name, that `load` reads on any ranks."""
-        from dolfinx_nntransfer.surrogates.files import save
-
-        save(self, path)
+        files.write(path, self.field, self.is_complex, self.outside)
 
     def to_torch(self) -> Any:
         """A ``torch.nn.Module`` from points (n, dim) to values (n, value_size). Collective.
@@ -110,7 +96,8 @@ class Surrogate:
         """
         from dolfinx_nntransfer.surrogates.torch_module import SurrogateModule
 
-        return SurrogateModule(self.gathered())
+        whole = self.gathered()
+        return SurrogateModule(whole, whole.field, whole.is_complex)
 
     def __repr__(self) -> str:
         kind = "local" if isinstance(self.field, Blend) else self.field.network.kind
@@ -159,5 +146,32 @@ class Surrogate:
         distance = np.hypot.reduce(point - self.field.nearest(point[None].clip(-1e100, 1e100))[0])
         return OutsideSourceError(
             f"{count} point(s) lie far from the surrogate's samples; {point.tolist()} is about "
-            f"{abs(distance):.2g} from the nearest. Pass {_CHOICES} to fill in."
+            f"{abs(distance):.2g} from the nearest. Pass {CHOICES} to fill in."
         )
+
+
+def load(
+    path: str | os.PathLike, comm: MPI.Comm = MPI.COMM_SELF, outside: Outside | None = None
+) -> Surrogate:
+    """Read a surrogate that `Surrogate.save` wrote, on any number of ranks. Collective on ``comm``.
+
+    Args:
+        path: The file.
+        comm: The ranks that share the default model's patches, and then evaluate it together.
+        outside: Replaces the choice that was saved.
+
+    Raises:
+        ValueError: If the file is damaged, no surrogate, or from a newer version.
+    """
+    if not isinstance(comm, MPI.Intracomm):
+        raise TypeError(f"comm must be an MPI communicator, not {type(comm).__name__}")
+    comm = private(comm)
+    with agreed(comm):
+        surrogate = Surrogate(*files.read(path))
+        if outside is not None:
+            surrogate.outside = check_outside(outside, surrogate.is_complex)
+    if isinstance(field := surrogate.field, Blend) and comm.size > 1:
+        surrogate.field = Blend(
+            comm, field.patches.part(comm.rank, comm.size), field.held_out_error
+        )
+    return surrogate

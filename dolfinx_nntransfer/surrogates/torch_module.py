@@ -1,5 +1,6 @@
 """A surrogate as a torch module."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from dolfinx_nntransfer.models.layers import blocks, forward
 from dolfinx_nntransfer.models.tensors import array, torch
 from dolfinx_nntransfer.surrogates.blend import Blend
-from dolfinx_nntransfer.surrogates.surrogate import Surrogate
+from dolfinx_nntransfer.surrogates.bounded import Bounded
 
 # Points evaluated at once: bounds the temporaries, unless autograd keeps them.
 _CHUNK = 1024
@@ -19,9 +20,15 @@ class SurrogateModule(torch.nn.Module):
     The arrays are parameters that start frozen. Far from the samples it does as the surrogate does.
     """
 
-    def __init__(self, surrogate: Surrogate) -> None:
+    def __init__(
+        self,
+        surrogate: Callable[[np.ndarray], np.ndarray],
+        field: Blend | Bounded,
+        is_complex: bool,
+    ) -> None:
+        """From a gathered surrogate and its attributes."""
         super().__init__()
-        self._surrogate, field = surrogate, surrogate.field
+        self._surrogate, self._field, self._is_complex = surrogate, field, is_complex
         arrays = field.patches._asdict() if isinstance(field, Blend) else field.network.arrays
         self.arrays = torch.nn.ParameterDict()
         for name, values in arrays.items():
@@ -30,7 +37,7 @@ class SurrogateModule(torch.nn.Module):
 
     def forward(self, x: Any) -> Any:
         """The values at the rows of ``x``."""
-        surrogate, field = self._surrogate, self._surrogate.field
+        surrogate, field = self._surrogate, self._field
         if not torch.is_tensor(x) or x.ndim != 2 or x.shape[1] != field.dim:
             given = tuple(x.shape) if torch.is_tensor(x) else type(x).__name__
             raise ValueError(f"x must be a tensor of shape (n, {field.dim}), not {given}")
@@ -44,7 +51,7 @@ class SurrogateModule(torch.nn.Module):
                 values = _blend(field, p, x[rows].double())
             else:
                 values = forward(field.network.kind, p, x[rows].double(), torch)
-            if surrogate.is_complex:
+            if self._is_complex:
                 values = torch.complex(values[:, ::2], values[:, 1::2])
             result[rows] = values
         return result

@@ -1,1 +1,1 @@
-"""The transfer between function spaces: set-up, correction, limiter, conservation, matrix."""
+"""The public calls, their options and their reports."""

@@ -41,14 +41,14 @@ def interpolate_nonmatching(
     _require(Function, u=u, u0=u0)
     if interpolation_data is None:
         transfer = Transfer(u.function_space, u0.function_space, cells, options, store=False)
-        return transfer._apply(u, u0, None, {})
+        return transfer.apply(u, u0)
     if not isinstance(interpolation_data, Transfer):
         raise TypeError(
             f"interpolation_data is a {type(interpolation_data).__name__}. Replace "
             "dolfinx.fem.create_interpolation_data(V_to, V_from, cells) by "
             "dolfinx_nntransfer.create_interpolation_data(V_to, V_from, cells)"
         )
-    return interpolation_data._apply(u, u0, cells, options)
+    return interpolation_data.apply(u, u0, cells, options)
 
 
 def create_interpolation_data(
@@ -74,6 +74,8 @@ def create_interpolation_data(
             ``"nearest"`` or a number to fill in.
         bounds (tuple): ``(low, high)`` for the values; either may be None.
         conserve (bool): Whether to keep each component's integral, repairing it locally.
+        limit (bool): Whether to limit the network's correction, as by default. If not, the
+            transfer is linear and equals `Transfer.matrix`.
         regions (tuple): Cell MeshTags ``(tags_to, tags_from)``: a region reads only its namesake.
 
     Raises:

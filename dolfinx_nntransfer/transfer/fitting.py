@@ -12,8 +12,9 @@ from dolfinx_nntransfer.parallel.communicators import reduce
 from dolfinx_nntransfer.parallel.threads import within_share
 from dolfinx_nntransfer.spaces.meshes import MeshArrays
 from dolfinx_nntransfer.spaces.sampling import sample
+from dolfinx_nntransfer.surrogates.outside import Outside
 from dolfinx_nntransfer.surrogates.scattered import create_surrogate
-from dolfinx_nntransfer.surrogates.surrogate import Outside, Surrogate
+from dolfinx_nntransfer.surrogates.surrogate import Surrogate
 
 # A global network swings if it is this many times further from the cells' midpoint values than the
 # default model and its own held-out error explain, and by more than this share of the values.

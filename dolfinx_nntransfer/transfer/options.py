@@ -1,6 +1,5 @@
 """The options of a transfer, checked."""
 
-import dataclasses
 import difflib
 import math
 import numbers
@@ -9,68 +8,67 @@ from typing import Any
 import numpy as np
 from dolfinx.mesh import Mesh
 
+from dolfinx_nntransfer.methods.operator import Settings
 from dolfinx_nntransfer.models.settings import LocalRBFELM, Model
 
+_DEFAULTS: dict[str, Any] = {
+    "model": LocalRBFELM(),
+    "outside": "raise",
+    "bounds": None,
+    "conserve": False,
+    "limit": True,
+    "regions": None,
+    "padding": None,
+}
 
-@dataclasses.dataclass(frozen=True)
-class Options:
-    """See `create_interpolation_data`."""
 
-    model: Model | None = dataclasses.field(default_factory=LocalRBFELM)
-    outside: str | complex = "raise"
-    bounds: tuple[float | None, float | None] | None = None
-    conserve: bool = False
-    regions: tuple[Any, Any] | None = None
-    padding: float | None = None
-
-    def __post_init__(self) -> None:
-        if self.model is not None and not isinstance(self.model, Model):
-            raise TypeError(
-                f"model must be None, LocalRBFELM(), RBFELM(), ELM() or MLP(), not {self.model!r}"
-            )
-        if not self.fills and self.outside not in ("raise", "keep", "nearest"):
-            raise ValueError(
-                f'outside must be "raise", "keep", "nearest" or a number, not {self.outside!r}'
-            )
-        if not isinstance(self.conserve, bool | np.bool_):
-            raise TypeError(f"conserve must be True or False, not {self.conserve!r}")
-        for name, form in ("bounds", "(low, high)"), ("regions", "(tags_to, tags_from)"):
-            value = getattr(self, name)
-            if value is not None and not (
-                isinstance(value, tuple | list | np.ndarray) and len(value) == 2
-            ):
-                raise TypeError(f"{name} must be a pair {form}, not {value!r}")
-        if not self.limits[0] <= self.limits[1]:
-            raise ValueError(f"bounds must have low <= high, not {self.bounds!r}")
-        if not 0 <= _real("padding", self.padding, 0.0) < math.inf:
-            raise ValueError(f"padding must be finite and not negative, not {self.padding!r}")
-
-    @property
-    def fills(self) -> bool:
-        """Whether ``outside`` is a number."""
-        return isinstance(self.outside, numbers.Number) and not isinstance(self.outside, bool)
-
-    @property
-    def limits(self) -> tuple[float, float]:
-        """The bounds, infinite where there are none."""
-        low, high = (None, None) if self.bounds is None else self.bounds
-        return _real("bounds", low, -math.inf), _real("bounds", high, math.inf)
+def parse_options(given: dict[str, Any], store: bool) -> Settings:
+    """Check the keyword arguments of `create_interpolation_data`."""
+    for name in given.keys() - _DEFAULTS:
+        close = difflib.get_close_matches(name, _DEFAULTS, 1)
+        known = f"the options are {', '.join(_DEFAULTS)}"
+        advice = f"did you mean {close[0]!r}?" if close else known
+        raise TypeError(f"unknown option {name!r}: {advice}")
+    options = _DEFAULTS | given
+    model, outside, bounds = options["model"], options["outside"], options["bounds"]
+    if model is not None and not isinstance(model, Model):
+        raise TypeError(
+            f"model must be None, LocalRBFELM(), RBFELM(), ELM() or MLP(), not {model!r}"
+        )
+    fills = isinstance(outside, numbers.Number) and not isinstance(outside, bool)
+    if not fills and outside not in ("raise", "keep", "nearest"):
+        raise ValueError(f'outside must be "raise", "keep", "nearest" or a number, not {outside!r}')
+    for name in "conserve", "limit":
+        if not isinstance(options[name], bool | np.bool_):
+            raise TypeError(f"{name} must be True or False, not {options[name]!r}")
+    for name, form in ("bounds", "(low, high)"), ("regions", "(tags_to, tags_from)"):
+        value = options[name]
+        if value is not None and not (
+            isinstance(value, tuple | list | np.ndarray) and len(value) == 2
+        ):
+            raise TypeError(f"{name} must be a pair {form}, not {value!r}")
+    if bounds is not None:
+        bounds = _real("bounds", bounds[0], -math.inf), _real("bounds", bounds[1], math.inf)
+        if not bounds[0] <= bounds[1]:
+            raise ValueError(f"bounds must have low <= high, not {options['bounds']!r}")
+    padding = _real("padding", options["padding"], 0.0)
+    if not 0 <= padding < math.inf:
+        raise ValueError(f"padding must be finite and not negative, not {options['padding']!r}")
+    return Settings(
+        model=model,
+        outside=outside,
+        bounds=bounds,
+        conserve=bool(options["conserve"]),
+        limit=bool(options["limit"]),
+        padding=padding,
+        store=store,
+    )
 
 
 def _real(name: str, value: Any, default: float) -> float:
     if value is not None and not isinstance(value, numbers.Real):
         raise TypeError(f"{name} takes real numbers or None, not {value!r}")
     return default if value is None else float(value)
-
-
-def parse_options(options: dict[str, Any]) -> Options:
-    """Check keyword arguments."""
-    known = [field.name for field in dataclasses.fields(Options)]
-    for name in options.keys() - known:
-        close = difflib.get_close_matches(name, known, 1)
-        advice = f"did you mean {close[0]!r}?" if close else f"the options are {', '.join(known)}"
-        raise TypeError(f"unknown option {name!r}: {advice}")
-    return Options(**options)
 
 
 def parse_cells(cells: np.typing.ArrayLike | None, mesh: Mesh) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""IndexMap the regions that cell tags mark on two meshes."""
+"""Numbering the regions that cell tags mark on two meshes."""
 
 from typing import Any
 

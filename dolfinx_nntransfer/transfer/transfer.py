@@ -1,22 +1,21 @@
 """A transfer between two function spaces: set up once, applied to any values."""
 
-import functools
 from typing import TYPE_CHECKING, Any
+
+from mpi4py import MPI
 
 import numpy as np
 from dolfinx.fem import Function, FunctionSpace
 
-from dolfinx_nntransfer.geometry.search import Queries
-from dolfinx_nntransfer.methods.conservation import ONE_DOMAIN, Conservation, Meshes
-from dolfinx_nntransfer.methods.evaluator import Evaluator, create_reconstruction
-from dolfinx_nntransfer.methods.interpolation import ComponentMap, Interpolation, match
+from dolfinx_nntransfer.methods.choice import create_operators
 from dolfinx_nntransfer.methods.matrix import assemble
-from dolfinx_nntransfer.methods.outside import count_distinct, refuse
+from dolfinx_nntransfer.methods.operator import Setup, Tally, pair
+from dolfinx_nntransfer.methods.outside import count_distinct
+from dolfinx_nntransfer.models.settings import LocalRBFELM
 from dolfinx_nntransfer.parallel.communicators import agreed, enclosing, raise_first, reduce
 from dolfinx_nntransfer.parallel.threads import within_share
 from dolfinx_nntransfer.spaces.meshes import MeshArrays, fingerprint
 from dolfinx_nntransfer.spaces.subspaces import create_subspaces
-from dolfinx_nntransfer.spaces.targets import create_target
 from dolfinx_nntransfer.transfer.options import parse_cells, parse_options
 from dolfinx_nntransfer.transfer.regions import number_regions, read_tags
 from dolfinx_nntransfer.transfer.report import Report
@@ -37,7 +36,7 @@ class Transfer:
         self._comm = comm = enclosing(V_to.mesh.comm, V_from.mesh.comm)
         to, source = MeshArrays(V_to.mesh), MeshArrays(V_from.mesh)
         with agreed(comm):
-            self._options = opts = parse_options(options)
+            self._settings = settings = parse_options(options, store)
             self._cells = parse_cells(cells, V_to.mesh)
             if V_to.value_shape != V_from.value_shape:
                 raise ValueError(
@@ -46,71 +45,29 @@ class Transfer:
                 )
             to.check("target")
             source.check("source")
-            if opts.regions is not None:
-                tags = list(map(read_tags, (to, source), opts.regions, ("target", "source")))
-        if opts.regions is not None:
+            if options.get("regions") is not None:
+                tags = list(map(read_tags, (to, source), options["regions"], ("target", "source")))
+        if options.get("regions") is not None:
             complaint = number_regions(to, source, tags, self._cells)
             raise_first(comm, None if complaint is None else ValueError(complaint))
         self._fingerprints = [fingerprint(V.mesh) for V in self._spaces] if store else None
 
-        targets, pairs, subspaces = [], [], create_subspaces(V_from, source.comm)
-        for subspace in create_subspaces(V_to, to.comm):
-            pairs.append(
-                [(other, *m) for other in subspaces if len((m := match(subspace, other))[0])]
-            )
-            bases = [other.basis for other, *_ in pairs[-1] if opts.model is not None]
-            targets.append(create_target(to, subspace, self._cells, bases))
-        locator, padding = source.create_locator(), float(opts.padding or 0)
-        locations = [locator.locate(t.queries, padding, opts.outside == "nearest") for t in targets]
-        parts = [t.queries.take(np.flatnonzero(at.outside)) for t, at in zip(targets, locations)]
-        beyond = Queries(*map(np.concatenate, zip(*parts)))
-        self._num_outside = count_distinct(comm, to, beyond.x)
-        if self._num_outside and opts.conserve:
-            refuse(comm, locator, beyond, self._num_outside, ONE_DOMAIN)
-        if self._num_outside and opts.outside == "raise":
-            advice = (
-                'Pass outside="keep", outside="nearest" or a number to fill in, like outside=0.0.'
-            )
-            refuse(comm, locator, beyond, self._num_outside, advice)
-
-        self._conservations = []
-        if opts.conserve:
-            meshes = Meshes(to, source, locator, to.owned_among(self._cells), opts)
-            self._conservations = [
-                [Conservation(meshes, target, subspace) for subspace, *_ in sources]
-                for target, sources in zip(targets, pairs)
-            ]
-            del meshes
-        del locator
-        clusters = functools.cache(
-            lambda subspace: create_reconstruction(source, subspace, opts.model)
-        )
-        self._operators = []
-        for target, location, sources in zip(targets, locations, pairs):
-            del target.queries
-            component_maps = [
-                ComponentMap(
-                    Evaluator(
-                        source, subspace, location.hosted, clusters(subspace), opts.model, store
-                    ),
-                    *m,
-                )
-                for subspace, *m in sources
-            ]
-            self._operators.append(
-                Interpolation(target, location.without_points(), component_maps, opts)
-            )
+        self._sources = create_subspaces(V_from, source.comm)
+        pairings = [pair(subspace, self._sources) for subspace in create_subspaces(V_to, to.comm)]
+        self._operators = create_operators(Setup(comm, to, source, self._cells, settings), pairings)
+        beyond = np.concatenate([operator.beyond for operator in self._operators])
+        self._num_outside = count_distinct(comm, to, beyond)
 
         index_map = V_to.dofmap.index_map
         size = (index_map.size_local + index_map.num_ghosts) * V_to.dofmap.index_map_bs
         self._outside = np.zeros(size, bool)
         for operator in self._operators:
-            operator.target.subspace.write(self._outside, np.flatnonzero(operator.outside), True)
+            operator.target.write(self._outside, np.flatnonzero(operator.outside), True)
         self._outside.flags.writeable = False
 
     def __repr__(self) -> str:
         to, source = (V.ufl_element() for V in self._spaces)
-        return f"<Transfer to {to} from {source}, model={self._options.model}>"
+        return f"<Transfer to {to} from {source}, model={self._settings.model}>"
 
     def matrix(self) -> "PETSc.Mat":
         """The linear part of the transfer, from the source's vector to the target's. Collective.
@@ -120,45 +77,46 @@ class Transfer:
         """
         with agreed(self._comm):
             self._check_meshes()
-        return assemble(*self._spaces, self._operators, self._options)
+        if not isinstance(self._settings.model, LocalRBFELM | None):
+            name = type(self._settings.model).__name__
+            raise ValueError(f"the matrix of {name} would be dense: use the default model or None")
+        to, source = (V.mesh.comm for V in self._spaces)
+        if to.Compare(source) not in (MPI.IDENT, MPI.CONGRUENT):
+            raise ValueError("matrix() needs both meshes on the same ranks, in the same order")
+        return assemble(*self._spaces, self._operators)
 
-    def _apply(self, u: Function, u0: Function, cells: Any, options: dict) -> Report:
-        """Fill ``u`` from ``u0``. Collective."""
-        error, array = None, u0.x.array
-        try:
+    def apply(
+        self, u: Function, u0: Function, cells: Any = None, options: dict | None = None
+    ) -> Report:
+        """`interpolate_nonmatching` with this set-up. Collective."""
+        with agreed(self._comm):
             self._check(u, u0, cells, options)
-        except (TypeError, ValueError) as caught:
-            # This rank still takes part, so that one reduction at the end can tell the others.
-            index_map, block_size = (
-                self._spaces[1].dofmap.index_map,
-                self._spaces[1].dofmap.index_map_bs,
-            )
-            error, array = caught, np.zeros(index_map.size_local * block_size, u0.dtype)
-        # Values limited, their squared error estimates, values corrected, overflows, errors.
-        totals = np.array([0.0, 0.0, 0.0, 0.0, error is not None])
+        array = u0.x.array
+        tally = Tally(np.zeros(u.function_space.value_size, np.result_type(array, np.float64)))
         with np.errstate(all="ignore"):
-            results = [operator(array, totals) for operator in self._operators]
-            if error is None and u.x.array.real.itemsize < 8:
-                totals[3] += any(np.isinf(r.astype(u.dtype)[np.isfinite(r)]).any() for r in results)
-        totals[1] **= 2
-        limited, squares, count, overflows, errors = reduce(self._comm, totals)
+            results = [operator.apply(array, tally) for operator in self._operators]
+            if u.x.array.real.itemsize < 8:
+                tally.overflow |= any(
+                    np.isinf(r.astype(u.dtype)[np.isfinite(r)]).any() for r in results
+                )
+        totals = sum((t ** [1, 2, 1] for t in tally.totals.values()), np.zeros(3))
+        flags = tally.overflow, tally.error is not None
+        limited, squares, count, overflows, errors = reduce(self._comm, [*totals, *flags])
         if errors:
-            raise_first(self._comm, error)
+            raise_first(self._comm, tally.error)
         if overflows:
             raise ValueError(f"the source's values are too large to stay finite in {u.dtype}")
-        for operator, rows, conservations in zip(self._operators, results, self._conservations):
-            for part, conserve in zip(operator.component_maps, conservations):
-                rows[:, part.to] = conserve(array, part.of, rows[:, part.to])
-
         for operator, rows in zip(self._operators, results):
-            operator.target.subspace.write(u.x.array, operator.nodes, rows)
+            operator.target.write(u.x.array, operator.nodes, rows)
         u.x.scatter_forward()
         estimate = float(np.sqrt(squares / count)) if count else None
-        return Report(self._num_outside, self._outside, float(limited / max(count, 1)), estimate)
+        dropped = reduce(self._comm, tally.dropped) if self._settings.conserve else None
+        share = float(limited / max(count, 1))
+        return Report(self._num_outside, self._outside, share, estimate, dropped)
 
-    def _check(self, u: Function, u0: Function, cells: Any, options: dict) -> None:
+    def _check(self, u: Function, u0: Function, cells: Any, options: dict | None) -> None:
         if options:
-            parse_options(options)
+            parse_options(options, True)
             raise TypeError(
                 f"{', '.join(options)}: options belong to create_interpolation_data when "
                 "interpolation_data is given"
@@ -174,15 +132,13 @@ class Transfer:
         self._check_meshes()
         complex_source = u0.x.array.dtype.kind == "c"
         if u.x.array.dtype.kind != "c" and (
-            complex_source or np.iscomplexobj(self._options.outside)
+            complex_source or np.iscomplexobj(self._settings.outside)
         ):
             raise TypeError("complex values cannot be transferred into a real Function")
-        if complex_source and self._options.bounds is not None:
+        if complex_source and self._settings.bounds is not None:
             raise TypeError("bounds do not apply to complex values")
-        for operator in self._operators:
-            for part in operator.component_maps:
-                if not np.isfinite(part.evaluator.subspace.read(u0.x.array)).all():
-                    raise ValueError("the source has values that are not finite")
+        if not all(np.isfinite(source.read(u0.x.array)).all() for source in self._sources):
+            raise ValueError("the source has values that are not finite")
 
     def _check_meshes(self) -> None:
         for role, V, expected in zip(("target", "source"), self._spaces, self._fingerprints or ()):
