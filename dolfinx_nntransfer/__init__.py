@@ -10,7 +10,11 @@ from dolfinx_nntransfer.models.settings import ELM, MLP, RBFELM, LocalRBFELM
 if TYPE_CHECKING:
     from dolfinx_nntransfer.surrogates.scattered import fit_points
     from dolfinx_nntransfer.surrogates.surrogate import Surrogate, load
-    from dolfinx_nntransfer.transfer.api import create_interpolation_data, interpolate_nonmatching
+    from dolfinx_nntransfer.transfer.api import (
+        create_interpolation_data,
+        evaluate,
+        interpolate_nonmatching,
+    )
     from dolfinx_nntransfer.transfer.fitting import fit
     from dolfinx_nntransfer.transfer.report import Report
     from dolfinx_nntransfer.transfer.transfer import Transfer
@@ -27,6 +31,7 @@ __all__ = [
     "Surrogate",
     "Transfer",
     "create_interpolation_data",
+    "evaluate",
     "fit",
     "fit_points",
     "interpolate_nonmatching",
@@ -39,6 +44,7 @@ _MODULES = {
     "Surrogate": "surrogates.surrogate",
     "Transfer": "transfer.transfer",
     "create_interpolation_data": "transfer.api",
+    "evaluate": "transfer.api",
     "fit": "transfer.fitting",
     "fit_points": "surrogates.scattered",
     "interpolate_nonmatching": "transfer.api",

@@ -71,7 +71,9 @@ def test_sources_that_do_not_fit(v_u):
         nnt.interpolate_nonmatching(v, field(a, (*P1, (2,))))
     with pytest.raises(TypeError, match="complex"):
         nnt.interpolate_nonmatching(v, field(a, P1, plane, np.complex128))
-    with pytest.raises(TypeError, match="u0 must be a dolfinx Function, not ndarray"):
+    with pytest.raises(
+        TypeError, match="u0 must be a dolfinx Function or a UFL expression, not ndarray"
+    ):
         nnt.interpolate_nonmatching(v, v_u[1].x.array)
 
 

@@ -9,27 +9,41 @@ from dolfinx_nntransfer.geometry.locator import Location
 from dolfinx_nntransfer.geometry.search import Queries
 from dolfinx_nntransfer.methods.operator import ComponentMap, Operator, Pairing, Setup, Tally
 from dolfinx_nntransfer.methods.outside import count_distinct, refuse
+from dolfinx_nntransfer.methods.transform import transformed
+from dolfinx_nntransfer.parallel.communicators import agreed
 from dolfinx_nntransfer.parallel.exchange import Exchange
 from dolfinx_nntransfer.parallel.index_map import Scatterer
+from dolfinx_nntransfer.spaces.points import PointCloud, PointTarget
 from dolfinx_nntransfer.spaces.targets import Target, create_target
 
 _ADVICE = 'Pass outside="keep", outside="nearest" or a number to fill in, like outside=0.0.'
+_TRANSFORMED = "Those are its coordinates after the transform. "
 
 
 def create_interpolations(setup: Setup, pairings: list[Pairing]) -> list["Interpolation"]:
     """Find the points of all sub-spaces in one search tree, then set up each. Collective."""
-    settings, targets = setup.settings, []
+    settings = setup.settings
+    targets: list[Target] = []
     for subspace, component_maps in pairings:
         bases = [part.source.basis for part in component_maps if settings.model is not None]
-        targets.append(create_target(setup.target, subspace, setup.cells, bases))
+        if isinstance(setup.target, PointCloud):
+            targets.append(PointTarget(setup.target, subspace, setup.cells))
+        else:
+            targets.append(create_target(setup.target, subspace, setup.cells, bases))
+    queries = [target.queries for target in targets]
+    if (transform := settings.transform) is not None:
+        with agreed(setup.comm):
+            queries = [transformed(transform, t.queries, t.subspace.basis.broken) for t in targets]
     locator, nearest = setup.source.create_locator(), settings.outside == "nearest"
-    locations = [locator.locate(t.queries, settings.padding, nearest) for t in targets]
+    locations = [locator.locate(points, settings.padding, nearest) for points in queries]
     if settings.outside == "raise":
-        parts = [t.queries.take(np.flatnonzero(at.outside)) for t, at in zip(targets, locations)]
-        beyond = Queries(*map(np.concatenate, zip(*parts)))
-        if count := count_distinct(setup.comm, setup.target, beyond.x):
-            refuse(setup.comm, locator, beyond, count, _ADVICE)
-    del locator  # The networks need its memory.
+        own = [t.queries.x[at.outside] for t, at in zip(targets, locations)]
+        if count := count_distinct(setup.comm, setup.target, np.concatenate(own)):
+            parts = [q.take(np.flatnonzero(at.outside)) for q, at in zip(queries, locations)]
+            beyond = Queries(*map(np.concatenate, zip(*parts)))
+            advice = _TRANSFORMED * (transform is not None) + _ADVICE
+            refuse(setup.comm, locator, beyond, count, advice)
+    del locator, queries  # The networks need their memory.
     return [
         Interpolation(setup, target, location, pairing.component_maps)
         for target, location, pairing in zip(targets, locations, pairings)

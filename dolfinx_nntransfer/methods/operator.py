@@ -13,6 +13,7 @@ import numpy as np
 
 from dolfinx_nntransfer.geometry.placement import Placement
 from dolfinx_nntransfer.methods.evaluator import Evaluator, create_reconstruction
+from dolfinx_nntransfer.methods.transform import Transform
 from dolfinx_nntransfer.models.settings import Model
 from dolfinx_nntransfer.spaces.meshes import MeshArrays
 from dolfinx_nntransfer.spaces.subspaces import SubSpace
@@ -33,6 +34,7 @@ class Settings:
     conserve: bool
     limit: bool
     padding: float
+    transform: Transform | None
     store: bool
 
     @functools.cached_property

@@ -100,14 +100,20 @@ def _blocks(
                 slot, component = slot + block.slots.size, component + len(block.components)
         return
     shape = element.pullback.physical_value_shape(element, V.mesh.ufl_domain())
-    columns = np.arange(np.prod(shape, dtype=int))
-    if element.is_symmetric and element.block_size > 1:
-        i, j = np.sort(np.divmod(columns, shape[0]), axis=0)
-        columns = j * (j + 1) // 2 + i
+    columns = value_columns(element, shape)
     scalar = element.sub_elements[0] if element.sub_elements else element
     count = len(create_basis(scalar).masks)
     slots = slot + np.arange(count * element.block_size).reshape(count, -1)
     yield _Block(path, scalar, slots, component + np.arange(len(columns)), columns)
+
+
+def value_columns(element: Any, shape: tuple[int, ...]) -> np.ndarray:
+    """For each component of an element that is not mixed, the one of its values that holds it."""
+    columns = np.arange(np.prod(shape, dtype=int))
+    if element.is_symmetric and element.block_size > 1:
+        i, j = np.sort(np.divmod(columns, shape[0]), axis=0)
+        return j * (j + 1) // 2 + i
+    return columns
 
 
 def _create_subspace(V: FunctionSpace, blocks: list[_Block], comm: MPI.Comm) -> SubSpace:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from dolfinx.mesh import Mesh
 
 from dolfinx_nntransfer.spaces.meshes import MeshArrays
 
@@ -10,15 +11,16 @@ from dolfinx_nntransfer.spaces.meshes import MeshArrays
 _UNTAGGED = np.iinfo(np.int64).min
 
 
-def read_tags(mesh: MeshArrays, tags: Any, role: str) -> np.ndarray:
-    """The tag of each local cell."""
-    if not hasattr(tags, "indices") or tags.dim != mesh.dim:
-        raise TypeError(f"regions needs MeshTags of the {role} mesh's cells (dimension {mesh.dim})")
-    if getattr(tags.topology, "_cpp_object", tags.topology) is not mesh.mesh.topology._cpp_object:
+def read_tags(mesh: Mesh, dim: int, tags: Any, role: str) -> np.ndarray:
+    """The tag of each local entity of a dimension."""
+    if not hasattr(tags, "indices") or tags.dim != dim:
+        raise TypeError(f"regions needs MeshTags of the {role} mesh's cells (dimension {dim})")
+    if getattr(tags.topology, "_cpp_object", tags.topology) is not mesh.topology._cpp_object:
         raise ValueError(f"regions is (tags_to, tags_from), but the {role} tags are another mesh's")
     if np.any(tags.values != np.round(tags.values)):
         raise ValueError(f"the {role} tags in regions must be whole numbers")
-    values = np.full(len(mesh.regions), _UNTAGGED)
+    entities = mesh.topology.index_map(dim)
+    values = np.full(entities.size_local + entities.num_ghosts, _UNTAGGED)
     values[tags.indices] = tags.values
     return values
 
