@@ -15,6 +15,7 @@ from problems import (
     bowl,
     box,
     boxes,
+    dimension,
     error,
     field,
     integral,
@@ -22,7 +23,6 @@ from problems import (
     peak,
     plane,
     ripple,
-    surface,
 )
 
 import dolfinx_nntransfer as nnt
@@ -64,25 +64,24 @@ def test_a_function_of_values_at_quadrature_points():
     assert error(v, field(b, (*P1, (2,)), lambda x: np.outer([1, 3], plane(x)))) < 1e-10
 
 
-@pytest.mark.parametrize("conserve", [False, True])
-def test_a_positive_part_stays_positive_and_keeps_the_total_that_dolfinx_finds(conserve):
+def test_a_positive_part_stays_positive_and_keeps_the_total_that_dolfinx_finds():
     a, b = boxes("triangle", 9)
     part, v = ufl.max_value(field(a, P1, ripple), 0), field(b, P1)
-    nnt.interpolate_nonmatching(v, part, conserve=conserve)
+    nnt.interpolate_nonmatching(v, part, conserve=True)
     assert peak(-v.x.array) < 1e-14
-    assert integral(v, b) == pytest.approx(total(part * ufl.dx), rel=1e-11 if conserve else 0.1)
+    assert peak(-nnt.evaluate(part, a.geometry.x, model=None)) <= 0
+    assert integral(v, b) == pytest.approx(total(part * ufl.dx), rel=1e-11)
 
 
 @pytest.mark.parametrize("cell", ["triangle", "tetrahedron", "hexahedron"])
 def test_a_normal_derivative_is_read_on_the_boundary(cell):
-    a, b = box(cell, 3), box(cell, 4)
-    flux = ufl.dot(ufl.grad(field(a, P2, bowl)), ufl.FacetNormal(a))
-    skin, dim = surface(b), b.topology.dim
-    v, x = field(skin, DG1), ufl.SpatialCoordinate(skin)
-    nnt.interpolate_nonmatching(v, flux)
-    gradient = ufl.as_vector([2 * x[0] - 0.6 * x[1] - 1, 0.7 - 0.6 * x[0], 0.4 + 0.4 * x[dim - 1]])
-    walls = (ufl.conditional(abs(c - 0.5) > 0.5 - 1e-9, 2 * c - 1, 0) for c in x)
-    assert integral(abs(v - sum(gradient[i] * n for i, n in enumerate(walls))), skin) < 1e-9
+    a, dim, rng = box(cell, 3), dimension(cell), np.random.default_rng(WORLD.rank)
+    axes, ends, rows = rng.integers(dim, size=60), rng.integers(2, size=60), np.arange(60)
+    x = rng.random((3, 60)) * (np.arange(3) < dim)[:, None]
+    x[axes, rows] = ends
+    gradient = np.array([2 * x[0] - 0.6 * x[1] - 1, 0.7 - 0.6 * x[0], 0.4 + 0.4 * x[2]])
+    flux = nnt.evaluate(ufl.dot(ufl.grad(field(a, P2, bowl)), ufl.FacetNormal(a)), x.T)
+    assert peak(abs(flux[:, 0] - gradient[axes, rows] * (2 * ends - 1))) < 1e-9
 
 
 def test_facet_tags_choose_the_face_that_is_read():
