@@ -17,6 +17,13 @@ def point_keys(x: np.ndarray, box: np.ndarray) -> np.ndarray:
     return keys
 
 
+def scramble(keys: np.ndarray, salt: int = 0) -> np.ndarray:
+    """Other random keys, one to one, and different for each salt."""
+    result = keys + np.uint64((salt + 1) * 0x9E3779B97F4A7C15 % 2**64)
+    _mix_all(result)
+    return result
+
+
 @helper
 def mix(key: np.uint64) -> np.uint64:
     """Scramble 64 bits (the finaliser of SplitMix64)."""
@@ -42,8 +49,16 @@ def cell_key(keys: np.ndarray, vertices: np.ndarray, cell: int, corners: int) ->
 
 @kernel
 def _point_keys(x: np.ndarray, low: np.ndarray, factor: float, keys: np.ndarray) -> None:
+    """Hash round((x - low) factor), for x of shape (n, 3)."""
     for i in range(len(x)):
         key = np.uint64(1)
         for a in range(3):
             key = mix(key + np.uint64(np.int64(np.floor((x[i, a] - low[a]) * factor + 0.5))))
         keys[i] = key
+
+
+@kernel
+def _mix_all(keys: np.ndarray) -> None:
+    """``keys[i] = mix(keys[i])``."""
+    for i in range(len(keys)):
+        keys[i] = mix(keys[i])

@@ -1,28 +1,34 @@
 """Locating points in a distributed mesh."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from mpi4py import MPI
 
 import numpy as np
 
-from dolfinx_nntransfer.geometry.placement import MARGIN, OUTSIDE, Placement, place
-from dolfinx_nntransfer.geometry.pullback import Cells
+from dolfinx_nntransfer.geometry.boundary import Parts
+from dolfinx_nntransfer.geometry.boxes import cell_boxes, covering_boxes, typical_shape
+from dolfinx_nntransfer.geometry.nearest import FaceTree, nearest_faces
+from dolfinx_nntransfer.geometry.placement import IN_CELL, MARGIN, OUTSIDE, Placement, Rule, place
 from dolfinx_nntransfer.geometry.routing import Router
-from dolfinx_nntransfer.geometry.search import INTERIOR, Queries, Searchable, search
+from dolfinx_nntransfer.geometry.search import RESOLUTION, Queries, Searchable, search
 from dolfinx_nntransfer.geometry.tree import create_tree
 from dolfinx_nntransfer.parallel.communicators import reduce
 from dolfinx_nntransfer.parallel.exchange import Exchange
+from dolfinx_nntransfer.parallel.index_map import IndexMap
 
 # A search for the nearest cell widens by this factor per round: more means fewer rounds, and
 # more ranks asked in vain.
 _WIDENING = 4.0
+# Blocks along each axis from which a rank's outline is made.
+_DIVISIONS = 6
 
 
 class Location(NamedTuple):
-    """Points that this rank asked for, and points that it hosts for any rank."""
+    """Points that this rank asked for, and points that lie in its cells, from any rank."""
 
-    found: np.ndarray | slice  # The points asked for that have a host,
+    found: np.ndarray | slice  # The points asked for that have an owning cell,
     exchange: Exchange  # and their way to it.
     hosted: Placement
     outside: np.ndarray  # For each point asked for.
@@ -32,7 +38,7 @@ class Location(NamedTuple):
         return self._replace(hosted=Placement(*(array[:0].copy() for array in self.hosted)))
 
     def gather(self, values: np.ndarray) -> np.ndarray:
-        """From a row per hosted point to a row per point asked for, zero where it has no host."""
+        """From a row per placed point to a row per point asked for, zero where it has no cell."""
         answers = self.exchange.backward(values)
         if isinstance(self.found, slice):
             return answers
@@ -41,80 +47,144 @@ class Location(NamedTuple):
         return result
 
 
+class _Offers:
+    """The best offer for each point of this rank, and all that this rank has offered to others."""
+
+    def __init__(self, comm: MPI.Comm, queries: Queries) -> None:
+        self._comm, self._queries, count = comm, queries, len(queries.x)
+        self.ranks, self.rows = np.zeros(count, np.int32), np.full(count, -1, np.int32)
+        self.costs = np.empty(count)
+        self.missing = np.arange(count)  # The points that have no offer.
+        self.made: list[Placement] = []  # Rows run on from one to the next.
+
+    def open(self) -> bool:
+        """Whether any rank has a point without an offer. Collective."""
+        return bool(reduce(self._comm, len(self.missing)))
+
+    def ask(
+        self,
+        router: Router | None,
+        radius: float,
+        answer: Callable[[Queries], tuple[Placement, np.ndarray]],
+    ) -> None:
+        """Let ranks within ``radius`` offer a cell or -1, and a cost, for each. Collective."""
+        points = self.missing
+        queries = self._queries.take(points) if self.made else self._queries
+        ranks = np.zeros(len(points), np.int32)
+        if router is not None:
+            asked, ranks = router.pairs(queries.x, radius)
+            points, queries = points[asked], queries.take(asked)
+        exchange = Exchange(self._comm, ranks)
+        placement, costs = answer(Queries(*map(exchange.forward, queries)))
+        first = sum(len(earlier.cells) for earlier in self.made)
+        rows = np.arange(first, first + exchange.size, dtype=np.int32)
+        rows[placement.cells < 0] = -1
+        self.made.append(placement)
+        rows, costs = exchange.backward(rows), exchange.backward(costs)
+        if router is not None:
+            costs[rows < 0] = self.costs[self.missing] = np.inf
+            np.minimum.at(self.costs, points, costs)
+            best = np.flatnonzero((costs == self.costs[points]) & (rows >= 0))
+            best = best[np.diff(points[best], prepend=-1) > 0]  # The first of equal offers.
+            points, rows, costs = points[best], rows[best], costs[best]
+            self.ranks[points] = ranks[best]
+        chosen = slice(None) if len(points) == len(self.rows) else points
+        self.rows[chosen], self.costs[chosen] = rows, costs
+        self.missing = np.flatnonzero(self.rows < 0)
+
+    def accept(self) -> Location:
+        """Tell each rank which of its offers are taken. Collective."""
+        found = np.flatnonzero(self.rows >= 0) if len(self.missing) else slice(None)
+        exchange, placed = Exchange(self._comm, self.ranks[found]), self.made[0]
+        if len(self.made) > 1:
+            placed = Placement(*map(np.concatenate, zip(*self.made)))
+        if self._comm.size > 1 or len(self.made) > 1:
+            rows = exchange.forward(self.rows[found])
+            placed = Placement(*(array.take(rows, 0) for array in placed))
+        outside = np.ones(len(self.rows), bool)
+        outside[found] = exchange.backward(placed.state) == OUTSIDE
+        return Location(found, exchange, placed, outside)
+
+
 class Locator:
     """Point location among the cells that the ranks own. Every call is collective."""
 
-    def __init__(
-        self,
-        comm: MPI.Comm,
-        cells: Cells,
-        boxes: np.ndarray,
-        keys: np.ndarray,
-        regions: np.ndarray,
-        tolerance: float,
-        embedded: bool,
-    ) -> None:
-        """Search the first cells, one for each of ``boxes``; see `Searchable` and `place`."""
-        self._comm, self._embedded = comm, embedded
-        self._space = Searchable(cells, create_tree(boxes), keys, regions, tolerance)
-        self._router = Router(comm, self._space.tree) if comm.size > 1 else None
+    def __init__(self, space: Searchable, nodes: IndexMap, gdim: int, magnitude: float) -> None:
+        """``nodes`` numbers the geometry nodes; no coordinate is larger than ``magnitude``."""
+        self._space, self._nodes, self._comm = space, nodes, nodes.comm
+        self._gdim, self._magnitude, self._shape = gdim, magnitude, typical_shape(space.cells)
+        self._router = None
+        if self._comm.size > 1:
+            outline = create_tree(covering_boxes(space.cells, _DIVISIONS))
+            self._router = Router(self._comm, outline)
 
-    def locate(self, queries: Queries, padding: float = 0.0, nearest: bool = False) -> Location:
-        """Find a host for each point that counts as inside, or for every point if ``nearest``."""
-        ranks, cells, _ = self._find(queries, padding, nearest)
-        found = slice(None) if (cells >= 0).all() else np.flatnonzero(cells >= 0)
-        exchange = Exchange(self._comm, ranks[found])
-        hosts, x = exchange.forward(cells[found]), exchange.forward(queries.x[found])
-        hosted = place(self._space.cells, hosts, x, self._space.tolerance, padding, self._embedded)
-        outside = np.ones(len(cells), bool)
-        outside[found] = exchange.backward(hosted.state) == OUTSIDE
-        return Location(found, exchange, hosted, outside)
+    def locate(
+        self,
+        queries: Queries,
+        padding: float = 0.0,
+        nearest: bool = False,
+        partial: bool = False,
+        rounding: float = 0.0,
+    ) -> Location:
+        """Find an owning cell for each point that counts as inside.
+
+        Args:
+            queries: This rank's points.
+            padding: A distance within which every point counts as inside.
+            nearest: Whether points outside get the closest cell.
+            partial: Whether the points may stand for another body than the mesh; see `Rule`.
+            rounding: The relative error of the points' coordinates, if above the mesh's.
+        """
+        embedded = self._space.cells.reference.dim < self._gdim
+        rule = Rule(bool(partial), float(padding), max(rounding, self._space.rounding), embedded)
+        return self._find(queries, rule, nearest).accept()
 
     def distances(self, queries: Queries) -> np.ndarray:
         """How far each point is from the mesh."""
-        return np.maximum(self._find(queries, 0.0, True)[2], 0)
+        return self._find(queries, Rule(False, 0.0, self._space.rounding, False), True).costs
 
-    def _find(
-        self, queries: Queries, padding: float, nearest: bool
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Rank, cell and cost for each point: first among cells that hold it, then farther out."""
-        radius = self._space.tolerance
-        ranks, cells, costs = self._search(queries, radius)
-        while reduce(self._comm, len(missing := np.flatnonzero(cells < 0))):
-            if radius == self._space.tolerance:
-                radius = max(padding, MARGIN * self._widest_cell(), 2 * radius)
-            elif nearest and radius < np.inf:
-                radius *= _WIDENING
-            else:
-                break
-            answer = self._search(queries.take(missing), radius)
-            ranks[missing], cells[missing], costs[missing] = answer
-        return ranks, cells, costs
+    def _find(self, queries: Queries, rule: Rule, nearest: bool) -> _Offers:
+        """Ask first for cells that hold the points, then for the boundary near the others."""
+        space, offers = self._space._replace(rounding=rule.rounding), _Offers(self._comm, queries)
+        noise = 4 * (rule.rounding + RESOLUTION) * self._magnitude
 
-    def _widest_cell(self) -> float:
-        extents = self._space.tree.boxes[:, 3:] - self._space.tree.boxes[:, :3]
-        longest2 = np.einsum("ij,ij->i", extents, extents).max(initial=0)
-        return float(np.sqrt(reduce(self._comm, longest2, MPI.MAX)))
+        def holding(guests: Queries) -> tuple[Placement, np.ndarray]:
+            found = search(space, guests, self._shape, self._comm.size > 1, bool(offers.made))
+            states = np.full(len(guests.x), IN_CELL, np.int8)
+            return Placement(found.cells, found.X, guests.x, states), found.costs
 
-    def _search(self, queries: Queries, radius: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Search here, then ask other ranks about the points that a cell here does not enclose."""
-        cells, costs = search(self._space, queries, radius)
-        ranks = np.full(len(cells), self._comm.rank, np.int32)
-        if self._router is not None:
-            unsure = np.flatnonzero(costs > INTERIOR)
-            points, asked = self._router.pairs(queries.x.take(unsure, 0), radius)
-            points, asked = (
-                unsure[points[asked != self._comm.rank]],
-                asked[asked != self._comm.rank],
-            )
-            exchange = Exchange(self._comm, asked)
-            guests = Queries(*map(exchange.forward, queries.take(points)))
-            their_cells, their_costs = map(exchange.backward, search(self._space, guests, radius))
-            np.minimum.at(costs, points, their_costs)
-            best = np.flatnonzero((their_costs == costs[points]) & (their_cells >= 0))
-            # An index picks one of several equal answers, for rank and cell alike.
-            choice = np.full(len(cells), -1)
-            choice[points[best]] = best
-            best = choice[choice >= 0]
-            ranks[points[best]], cells[points[best]] = asked[best], their_cells[best]
-        return ranks, cells, costs
+        offers.ask(self._router, noise, holding)
+        if not space.cells.reference.affine and offers.open():
+            offers.ask(self._router, noise, holding)
+        offers.costs[:] = 0
+        if offers.open():
+            off_plane = reduce(self._comm, queries.x[offers.missing, self._gdim :].any(), MPI.LOR)
+            self._find_near(offers, space, rule, nearest, bool(off_plane), noise)
+        return offers
+
+    def _find_near(
+        self,
+        offers: _Offers,
+        space: Searchable,
+        rule: Rule,
+        nearest: bool,
+        off_plane: bool,
+        noise: float,
+    ) -> None:
+        cells = space.cells
+        whole = off_plane or cells.reference.dim < self._gdim
+        faces = Parts(cells, space.regions, self._nodes).faces(whole, rule.partial)
+        tree, boxes = FaceTree.create(cells, faces), cell_boxes(cells, faces.cells)
+        router = Router(self._comm, tree.tree) if self._comm.size > 1 else None
+        widest = np.linalg.norm(boxes[:, 3:] - boxes[:, :3], axis=1).max(initial=0)
+        radius = max(rule.padding, MARGIN * float(reduce(self._comm, widest, MPI.MAX))) + noise
+
+        def closest(guests: Queries) -> tuple[Placement, np.ndarray]:
+            found, costs = nearest_faces(space, tree, guests, radius)
+            return place(cells, faces, found, guests.x, rule), costs
+
+        offers.ask(router, radius, closest)
+        while nearest and radius < np.inf and offers.open():
+            tree = tree if len(tree.slabs) else tree.with_slabs(cells)
+            radius = np.inf if router is None else _WIDENING * radius
+            offers.ask(router, radius, closest)

@@ -1,9 +1,10 @@
-"""Where in its host cell a point is evaluated, and whether it counts as inside the mesh."""
+"""Where in its owning cell a point is evaluated, and whether it counts as inside the mesh."""
 
 from typing import NamedTuple
 
 import numpy as np
 
+from dolfinx_nntransfer.geometry.boundary import Faces
 from dolfinx_nntransfer.geometry.pullback import (
     Cells,
     create_work,
@@ -12,13 +13,16 @@ from dolfinx_nntransfer.geometry.pullback import (
     pull_back,
     push_forward,
 )
+from dolfinx_nntransfer.geometry.reference import Reference
 from dolfinx_nntransfer.geometry.vectors import (
     Matrix,
     Vector,
+    absolute,
     add,
     combine,
     dot,
     dual,
+    norm,
     project,
     row,
     subtract,
@@ -26,16 +30,21 @@ from dolfinx_nntransfer.geometry.vectors import (
 from dolfinx_nntransfer.jit import helper, kernel
 from dolfinx_nntransfer.parallel.threads import in_threads
 
-# A point counts as inside within this share of the longest edge of the nearest boundary facet.
+# Where meshes cover one body, a point is inside within this share of the nearest face's width.
 MARGIN = 0.25
+# Any point is inside within this share of its cell's longest edge, as meshes from text files need.
+_LEAST_MARGIN = 1e-5
+# A facet's sag admits points whose direction from it has at least this cosine with its normal.
+_IN_FRONT = 0.5
 # A cell's basis is extended fully up to one cell height, and not at all from this many on:
 # beside thin wall cells, the closest point is safer than a long extrapolation.
 _EXTENSION = 2.0
+_NEWTON_STEPS = 8
 IN_CELL, NEAR, OUTSIDE = 0, 1, 2
 
 
 class Placement(NamedTuple):
-    """Points in their host cells."""
+    """Points in their owning cells."""
 
     cells: np.ndarray  # (n,) int32
     X: np.ndarray  # (n, 3) reference coordinates; beyond the cell for points that are NEAR.
@@ -43,74 +52,108 @@ class Placement(NamedTuple):
     state: np.ndarray  # (n,) int8: IN_CELL, NEAR or OUTSIDE.
 
 
-def place(
-    cells: Cells, hosts: np.ndarray, x: np.ndarray, tolerance: float, padding: float, embedded: bool
-) -> Placement:
-    """Place points in their hosts. ``embedded`` says that the mesh is a curve or a surface."""
-    result = Placement(hosts, np.empty_like(x), np.empty_like(x), np.empty(len(x), np.int8))
+class Rule(NamedTuple):
+    """What counts as inside."""
+
+    partial: bool  # Whether the meshes may cover different bodies: then only sags give a margin.
+    padding: float  # A distance within which every point does.
+    rounding: float  # The relative error of a coordinate.
+    embedded: bool  # Whether the mesh is a curve or a surface.
+
+
+def place(cells: Cells, faces: Faces, nearest: np.ndarray, x: np.ndarray, rule: Rule) -> Placement:
+    """Place points (n, 3) beside their nearest faces. Those with face -1 get cell -1."""
+    count = len(x)
+    states = np.full(count, OUTSIDE, np.int8)
+    result = Placement(np.full(count, -1, np.int32), np.zeros((count, 3)), x.copy(), states)
 
     def run(start: int, stop: int) -> None:
-        work = create_work(cells.reference)
-        _place(cells, x, tolerance, padding, embedded, start, stop, work, result)
+        _place(cells, faces, nearest, rule, start, stop, create_work(cells.reference), result)
 
-    in_threads(run, len(x), 5e-8)
+    in_threads(run, count, 2e-7)
     return result
 
 
 @kernel
 def _place(
     cells: Cells,
-    points: np.ndarray,
-    tolerance: float,
-    padding: float,
-    embedded: bool,
+    faces: Faces,
+    nearest: np.ndarray,
+    rule: Rule,
     start: int,
     stop: int,
     work: np.ndarray,
     result: Placement,
 ) -> None:
+    """Fill rows ``start:stop`` of the result, whose ``x`` holds the points."""
     reference = cells.reference
     for p in range(start, stop):
-        cell, x, state = np.int64(result.cells[p]), row(points, p), IN_CELL
+        face, x = nearest[p], row(result.x, p)
+        if face < 0:
+            continue
+        cell = np.int64(faces.cells[face])
         origin = load(cells, cell, work)
         X, residual, inverse = pull_back(reference, work, subtract(x, origin), True)
-        gap = np.sqrt(dot(residual, residual))
-        if gap > tolerance:
-            extended = add(X, 1.0, project(inverse, residual))
-            margin = MARGIN * _longest_edge(cells, cell, extended, inverse, embedded)
-            state = NEAR if gap <= max(margin, padding) else OUTSIDE
-            share = min(max(_EXTENSION - excess(reference, extended), 0.0), 1.0)
+        gap, least = norm(residual), _LEAST_MARGIN * _longest_edge(cells, cell, -1)
+        state = IN_CELL
+        if gap * (gap - 1e-8 * least) > rule.rounding * dot(absolute(residual), absolute(x)):
+            mask = -1 if rule.embedded else np.int64(faces.masks[face])
+            margin = max(MARGIN * _longest_edge(cells, cell, mask), least)
+            inside, step = gap <= margin, project(inverse, residual)
+            if rule.partial:
+                along = combine(push_forward(reference, work, X)[1], step)
+                in_front = facing(reference, faces.facets[face], inverse, along) >= _IN_FRONT
+                allowed = least + faces.sags[face, 1]
+                inside &= norm(subtract(residual, along)) <= allowed
+                inside &= norm(along) <= allowed + in_front * faces.sags[face, 0]
+            state = NEAR if inside or gap <= rule.padding else OUTSIDE
+            share = min(max(_EXTENSION - excess(reference, add(X, 1.0, step)), 0.0), 1.0)
             # Padding may admit points from far off a surface, where nothing can be known.
-            if state == OUTSIDE or (embedded and gap > margin):
+            if state == OUTSIDE or (rule.embedded and gap > margin):
                 share = 0.0
             closest, x = subtract(x, residual), add(x, share - 1, residual)
-            extended = X
-            for _ in range(4 if share else 0):
-                image, tangents = push_forward(reference, work, extended)
-                left = subtract(subtract(x, origin), image)
-                extended = add(extended, 1.0, project(dual(tangents, reference.dim), left))
-            X, x = (extended, x) if excess(reference, extended) <= _EXTENSION else (X, closest)
+            X, reached = _extend(reference, work, X, subtract(x, origin)) if share else (X, False)
+            x = x if reached else closest
+        result.cells[p], result.state[p] = cell, state
         result.X[p, 0], result.X[p, 1], result.X[p, 2] = X
         result.x[p, 0], result.x[p, 1], result.x[p, 2] = x
-        result.state[p] = state
 
 
 @helper
-def _longest_edge(cells: Cells, cell: int, X: Vector, inverse: Matrix, embedded: bool) -> float:
-    """The longest edge of the facet that X is farthest beyond; of the cell if ``embedded``."""
-    reference, facet, farthest = cells.reference, 0, -np.inf
-    for f in range(len(reference.facets)):
-        normal = combine(inverse, row(reference.facets, f))
-        beyond = dot(row(reference.facets, f), X) - reference.facets[f, 3]
-        if beyond / np.sqrt(dot(normal, normal)) > farthest:
-            facet, farthest = f, beyond / np.sqrt(dot(normal, normal))
+def _extend(
+    reference: Reference, work: np.ndarray, X: Vector, point: Vector
+) -> tuple[Vector, bool]:
+    """Newton's method from X to a point beyond the cell; X and False if the map folds before it."""
+    extended, previous = X, np.inf
+    for _ in range(_NEWTON_STEPS):
+        image, tangents = push_forward(reference, work, extended)
+        step = project(dual(tangents, reference.dim), subtract(point, image))
+        extended = add(extended, 1.0, step)
+        if norm(step) < 1e-8:
+            if excess(reference, extended) <= _EXTENSION:
+                return extended, True
+            break
+        if not norm(step) < previous / 2:
+            break
+        previous = norm(step)
+    return X, False
+
+
+@helper
+def facing(reference: Reference, facet: int, inverse: Matrix, direction: Vector) -> float:
+    """The cosine between a direction and a facet's outward normal; 0 for facet -1."""
+    normal = combine(inverse, row(reference.facets, facet))
+    lengths = norm(normal) * norm(direction)
+    return dot(normal, direction) / lengths if facet >= 0 and 0 < lengths < np.inf else 0.0
+
+
+@helper
+def _longest_edge(cells: Cells, cell: int, mask: int) -> float:
+    """Among the edges of a cell between the vertices whose bits are set."""
     longest = 0.0
-    for e in range(len(reference.edges)):
-        start, end, members = reference.edges[e, 0], reference.edges[e, 1], reference.members[facet]
-        edge = subtract(
-            row(cells.x, cells.nodes[cell, start]), row(cells.x, cells.nodes[cell, end])
-        )
-        # The end of an interval has no edge; it keeps a little room for rounded input.
-        weight = 1.0 if embedded or members >> start & members >> end & 1 else 1e-5
-        longest = max(longest, weight * np.sqrt(dot(edge, edge)))
+    for e in range(len(cells.reference.edges)):
+        start, end = cells.reference.edges[e, 0], cells.reference.edges[e, 1]
+        if mask >> start & mask >> end & 1:
+            first = row(cells.x, cells.nodes[cell, start])
+            longest = max(longest, norm(subtract(row(cells.x, cells.nodes[cell, end]), first)))
     return longest

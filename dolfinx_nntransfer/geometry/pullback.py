@@ -35,25 +35,28 @@ class Cells(NamedTuple):
 
 
 def create_work(reference: Reference) -> np.ndarray:
-    """Space for the map of one cell."""
-    return np.zeros((max(3, len(reference.powers)), 3))
+    """Space for the map of one cell: its coefficients, and then its nodes."""
+    return np.zeros((sum(reference.to_powers.shape), 3))
 
 
 @helper
 def load(cells: Cells, cell: int, work: np.ndarray) -> Vector:
     """Put the coefficients of a cell's map into ``work``, and return its first node."""
-    reference, first = cells.reference, row(cells.x, cells.nodes[cell, 0])
+    reference, first = cells.reference, row(cells.x, np.uint32(cells.nodes[cell, 0]))
     if reference.affine:
         for m in range(reference.dim):
             work[m, 0], work[m, 1], work[m, 2] = subtract(
-                row(cells.x, cells.nodes[cell, m + 1]), first
+                row(cells.x, np.uint32(cells.nodes[cell, m + 1])), first
             )
         return first
-    for m in range(len(reference.powers)):
+    terms = len(reference.powers)
+    for j in range(1, cells.nodes.shape[1]):
+        node = subtract(row(cells.x, np.uint32(cells.nodes[cell, j])), first)
+        work[terms + j, 0], work[terms + j, 1], work[terms + j, 2] = node
+    for m in range(terms):
         total = (0.0, 0.0, 0.0)
-        for j in range(1, cells.nodes.shape[1]):
-            node = subtract(row(cells.x, cells.nodes[cell, j]), first)
-            total = add(total, reference.to_powers[m, j], node)
+        for j in range(np.uint64(1), np.uint64(cells.nodes.shape[1])):
+            total = add(total, reference.to_powers[m, j], row(work, np.uint64(terms) + j))
         work[m, 0], work[m, 1], work[m, 2] = total
     return first
 
@@ -70,6 +73,14 @@ def _power(base: float, exponent: int) -> tuple[float, float]:
 
 
 @helper
+def _bilinear(work: np.ndarray, m: int, X: Vector) -> Matrix:
+    """c0 + c1 X0 + c2 X1 + c3 X0 X1 and its two derivatives, with c from row m of ``work`` on."""
+    mixed = row(work, m + 3)
+    d0, d1 = add(row(work, m + 1), X[1], mixed), add(row(work, m + 2), X[0], mixed)
+    return add(add(row(work, m), X[0], d0), X[1], row(work, m + 2)), d0, d1
+
+
+@helper
 def push_forward(reference: Reference, work: np.ndarray, X: Vector) -> tuple[Vector, Matrix]:
     """The image of X under the loaded map, and the derivative along each reference axis."""
     if reference.affine:
@@ -77,6 +88,12 @@ def push_forward(reference: Reference, work: np.ndarray, X: Vector) -> tuple[Vec
         return combine(tangents, X), tangents
     x = d0 = d1 = d2 = (0.0, 0.0, 0.0)
     offset, powers = subtract(X, reference.midpoint), reference.powers
+    if reference.multilinear:
+        x, d0, d1 = _bilinear(work, 0, offset)
+        if reference.dim == 3:
+            d2, e0, e1 = _bilinear(work, 4, offset)
+            x, d0, d1 = add(x, offset[2], d2), add(d0, offset[2], e0), add(d1, offset[2], e1)
+        return x, (d0, d1, d2)
     for m in range(len(powers)):
         a, da = _power(offset[0], powers[m, 0])
         b, db = _power(offset[1], powers[m, 1])

@@ -1,28 +1,47 @@
-"""Finding the cell that holds, or is closest to, each point, among one rank's cells."""
+"""Finding the cell that holds each point, among one rank's cells.
+
+The points are sorted into bins, and each cell collects its own. So every cell that holds a point
+is seen, and the choice among them does not depend on their order or their ranks.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
+from dolfinx_nntransfer.geometry.bins import Bins, Window, create_bins, meets, points_in
+from dolfinx_nntransfer.geometry.boxes import WHOLE, cell_box
 from dolfinx_nntransfer.geometry.keys import cell_key, fraction
-from dolfinx_nntransfer.geometry.pullback import Cells, create_work, load, pull_back, push_forward
+from dolfinx_nntransfer.geometry.pullback import (
+    Cells,
+    create_work,
+    excess,
+    load,
+    pull_back,
+    push_forward,
+)
 from dolfinx_nntransfer.geometry.reference import Reference
-from dolfinx_nntransfer.geometry.tree import STACK, Tree, distance2, members, next_leaf, start_near
 from dolfinx_nntransfer.geometry.vectors import (
     Matrix,
     Vector,
+    absolute,
+    add,
     combine,
     dot,
     dual,
+    norm,
+    project,
     row,
+    scale,
     subtract,
 )
 from dolfinx_nntransfer.jit import helper, kernel
-from dolfinx_nntransfer.parallel.threads import in_threads
+from dolfinx_nntransfer.parallel.threads import in_threads, useful_threads
 
-# The cost of a cell for a point; the least wins. It is INTERIOR if no other cell can hold the
-# point, between that and zero if the point is on the cell's boundary, else about the distance.
-INTERIOR = -3.0
+# A point is on a facet within this share of the cell's height, plus the rounding of its own
+# coordinates, but at most within the second share.
+RESOLUTION, _COARSEST = 1e-8, 1e-2
+# Seconds for each cell and each point.
+_COST = 4e-8
 
 
 class Queries(NamedTuple):
@@ -38,121 +57,204 @@ class Queries(NamedTuple):
 
 
 class Searchable(NamedTuple):
-    """Cells with what a search needs."""
+    """The cells that a rank owns, with what a search needs."""
 
     cells: Cells
-    tree: Tree
     keys: np.ndarray  # For each node.
     regions: np.ndarray  # For each cell.
-    tolerance: float  # Distances up to this are rounding.
+    rounding: float  # The relative error of a coordinate.
 
 
-def cell_boxes(cells: Cells) -> tuple[np.ndarray, int, np.ndarray]:
-    """A box round each cell; the first cell that has no volume, or -1; a box round all vertices."""
-    boxes, hull = np.empty((len(cells.nodes), 6)), np.repeat([np.inf, -np.inf], 3)
-    return boxes, _cell_boxes(cells, create_work(cells.reference), boxes, hull), hull
+class Found(NamedTuple):
+    """The best cell for each point."""
+
+    cells: np.ndarray  # (n,) int32, or -1.
+    X: np.ndarray  # (n, 3) reference coordinates, in the cell.
+    costs: np.ndarray  # (n,) from `side_cost`; NaN where it was not needed.
 
 
-def search(space: Searchable, queries: Queries, radius: float) -> tuple[np.ndarray, np.ndarray]:
-    """The best cell within ``radius`` of each point, or -1, and its cost, or infinity."""
-    found, costs = np.empty(len(queries.x), np.int32), np.empty(len(queries.x))
+def search(
+    space: Searchable, queries: Queries, shape: np.ndarray, rated: bool, confined: bool
+) -> Found:
+    """Find the cells that hold points.
 
-    def run(start: int, stop: int) -> None:
-        work, stack = create_work(space.cells.reference), np.empty(STACK, np.int32)
-        _search(space, queries, radius, start, stop, work, stack, found, costs)
+    Args:
+        space: The cells.
+        queries: The points.
+        shape: The proportions of a typical cell's box, (3,).
+        rated: Whether each point needs its cost, to compare with other ranks'.
+        confined: Whether to use the slower Newton method that cannot get lost; see `pull_back`.
+    """
+    count = len(queries.x)
+    found = Found(np.full(count, -1, np.int32), np.empty((count, 3)), np.full(count, np.nan))
+    threads = useful_threads(_COST * min(count + len(space.cells.nodes), 20 * count))
+    order: np.ndarray = np.arange(count, dtype=np.int32)
+    if threads > 1:  # Each thread takes a slab of space, and so passes over most cells.
+        axis = (np.ptp(queries.x[:: count // 256 + 1], axis=0) / shape).argmax()
+        order = queries.x[:, axis].argpartition(count * np.arange(threads) // threads)
 
-    in_threads(run, len(found), 4e-7)
-    return found, costs
+    def run(first: int, end: int) -> None:
+        chosen = order[count * first // threads : count * end // threads]
+        bins, places = create_bins(queries.x, chosen, shape), np.empty(len(chosen) + 1, np.int32)
+        work, stack = create_work(space.cells.reference), np.empty(len(bins.sizes), np.int32)
+        _sweep(space, queries, bins, rated, confined, work, stack, places, found)
 
-
-@kernel
-def _cell_boxes(cells: Cells, work: np.ndarray, boxes: np.ndarray, hull: np.ndarray) -> int:
-    x, nodes, reference = cells
-    degenerate = -1
-    for cell in range(len(nodes) - 1, -1, -1):
-        magnitude = 0.0
-        for a in range(3):
-            low, high, bulge = np.inf, -np.inf, 0.0
-            for j in range(reference.corners):
-                low, high = min(low, x[nodes[cell, j], a]), max(high, x[nodes[cell, j], a])
-            for m in range(len(reference.bulge)):
-                total = 0.0
-                for j in range(nodes.shape[1]):
-                    total += reference.bulge[m, j] * (x[nodes[cell, j], a] - low)
-                bulge = max(bulge, abs(total))
-            boxes[cell, a], boxes[cell, a + 3] = low - bulge, high + bulge
-            hull[a], hull[a + 3] = min(hull[a], low), max(hull[a + 3], high)
-            magnitude = max(magnitude, -low, high)
-        load(cells, cell, work)
-        a, b, c = dual(push_forward(reference, work, reference.midpoint)[1], reference.dim)
-        # The dual vectors' lengths are the reciprocals of the cell's heights.
-        if not (dot(a, a) + dot(b, b) + dot(c, c)) * (4e-16 * magnitude) ** 2 < 1:
-            degenerate = cell
-    return degenerate
+    if count:
+        in_threads(run, threads, 1.0)
+    return found
 
 
 @kernel
-def _search(
+def _sweep(
     space: Searchable,
     queries: Queries,
-    radius: float,
-    first: int,
-    last: int,
+    bins: Bins,
+    rated: bool,
+    confined: bool,
     work: np.ndarray,
     stack: np.ndarray,
-    found: np.ndarray,
-    costs: np.ndarray,
+    places: np.ndarray,
+    found: Found,
 ) -> None:
-    cells, tree, tolerance = space.cells, space.tree, space.tolerance
-    reference, confined, leaf = cells.reference, radius > tolerance, 0
-    for p in range(first, last):
-        point, best, least, reach = row(queries.x, p), np.int64(-1), np.inf, radius
-        depth = start_near(tree, max(leaf, 0), point, stack)  # Points tend to come in runs.
-        while depth and least > INTERIOR:
-            leaf, depth = next_leaf(tree, point, reach, stack, depth)
-            for i in members(tree, leaf):
-                cell = np.int64(tree.order[i])
-                if distance2(tree.boxes, cell, point) > reach * reach:
+    """Let each cell claim the points of ``bins`` that it holds; of two, the cheaper one wins."""
+    cells, reference = space.cells, space.cells.reference
+    for cell in range(len(cells.nodes)):
+        low, high = cell_box(cells, cell, WHOLE)
+        noise, gap = _noise(low, high, space.rounding), RESOLUTION * _size(low, high)
+        padding = add(noise, gap, (1.0, 1.0, 1.0))
+        low, high = subtract(low, padding), add(high, 1.0, padding)
+        if not meets(bins, 0, low, high):
+            continue
+        origin = load(cells, cell, work)
+        centre, tangents = push_forward(reference, work, reference.midpoint)
+        inverse = dual(tangents, reference.dim)
+        tolerance = _tolerance(inverse, noise)
+        slack = add(_warp(reference, work, inverse), tolerance, (1.0, 1.0, 1.0))
+        start = subtract(reference.midpoint, project(inverse, centre))
+        window = Window(
+            low,
+            high,
+            inverse,
+            origin,
+            add(start, 1.0, slack),
+            add((1.0, 1.0, 1.0), 2.0, slack),
+            reference.diagonal,
+            1 + 2 * dot(reference.diagonal, slack),
+        )
+        for at in range(points_in(bins, window, stack, places)):
+            place = np.uint32(places[at])
+            p, point = np.uint32(bins.order[place]), subtract(row(bins.x, place), origin)
+            if space.regions[cell] != queries.regions[p]:
+                continue
+            if reference.affine:
+                X = project(inverse, point)
+                residual = subtract(point, combine(tangents, X))
+            else:
+                X, residual, _ = pull_back(reference, work, point, confined)
+                if not max(excess(reference, X), norm(project(inverse, residual))) <= tolerance:
                     continue
-                if space.regions[cell] != queries.regions[p]:
+            if reference.dim < 3:
+                distance = norm(residual)
+                if not distance * (distance - gap) <= dot(absolute(residual), noise):
                     continue
-                relative = subtract(point, load(cells, cell, work))
-                X, residual, inverse = pull_back(reference, work, relative, confined)
-                gap2 = dot(residual, residual)
-                if not gap2 <= reach * reach:
-                    continue
-                against = _against(reference, X, inverse, row(queries.sides, p), tolerance)
-                if against > 1:
-                    continue
-                if against < 0 and gap2 <= tolerance * tolerance:
-                    best, least = cell, INTERIOR
-                    break
-                key = cell_key(space.keys, cells.nodes, cell, reference.corners)
-                tie = max(against, 0.0) + 1e-3 * fraction(key)
-                cost = (
-                    tie - 2 if gap2 <= tolerance * tolerance else np.sqrt(gap2) * (1 + 1e-5 * tie)
-                )
-                if cost < least:
-                    best, least, reach = cell, cost, min(reach, max(cost, tolerance))
-        found[p], costs[p] = best, least
+            X = _clamp(reference, X)
+            if (rated or found.cells[p] >= 0) and not _wins(
+                space, queries, p, cell, X, work, found
+            ):
+                continue
+            found.cells[p] = cell
+            found.X[p, 0], found.X[p, 1], found.X[p, 2] = X
 
 
 @helper
-def _against(
-    reference: Reference, X: Vector, inverse: Matrix, side: Vector, tolerance: float
-) -> float:
-    """-1 if X is well inside the cell and 2 if it is outside.
+def _size(low: Vector, high: Vector) -> float:
+    return max(high[0] - low[0], high[1] - low[1], high[2] - low[2])
 
-    On the boundary: the largest cosine between ``side`` and an outward normal there, or 0.
+
+@helper
+def _noise(low: Vector, high: Vector, rounding: float) -> Vector:
+    """The rounding error of each coordinate in a box."""
+    return scale(rounding, (max(-low[0], high[0]), max(-low[1], high[1]), max(-low[2], high[2])))
+
+
+@helper
+def _tolerance(inverse: Matrix, noise: Vector) -> float:
+    """How far rounding may move a point, in the reference cell."""
+    total = add(add(absolute(inverse[0]), 1.0, absolute(inverse[1])), 1.0, absolute(inverse[2]))
+    return min(RESOLUTION + dot(total, noise), _COARSEST)
+
+
+@helper
+def _warp(reference: Reference, work: np.ndarray, inverse: Matrix) -> Vector:
+    """A bound on the error of X if the loaded map is taken for linear: sum_m |K c_m| extent_m."""
+    total = (0.0, 0.0, 0.0)
+    for m in range(0 if reference.affine else len(reference.extents)):
+        total = add(total, reference.extents[m], absolute(project(inverse, row(work, m))))
+    return total
+
+
+@helper
+def _clamp(reference: Reference, X: Vector) -> Vector:
+    """Move a point that rounding has put beyond the reference cell onto it."""
+    X = min(max(X[0], 0.0), 1.0), min(max(X[1], 0.0), 1.0), min(max(X[2], 0.0), 1.0)
+    total, d = dot(reference.diagonal, X), reference.diagonal
+    if total <= 1:
+        return X
+    return add(X, 1 / total - 1, (d[0] * X[0], d[1] * X[1], d[2] * X[2]))
+
+
+@helper
+def _wins(
+    space: Searchable,
+    queries: Queries,
+    p: int,
+    cell: int,
+    X: Vector,
+    work: np.ndarray,
+    found: Found,
+) -> bool:
+    """Whether a cell suits point p better than the one found. Sets its cost, and loads the cell."""
+    cells, reference, least = space.cells, space.cells.reference, found.costs[p]
+    cost = np.inf
+    for turn in range(0 if found.cells[p] >= 0 and np.isnan(least) else 1, 2):
+        rival, at = (cell, X) if turn else (np.int64(found.cells[p]), row(found.X, p))
+        least = cost if turn and np.isnan(least) else least
+        low, high = cell_box(cells, rival, WHOLE)
+        load(cells, rival, work)
+        tangents = push_forward(reference, work, at)[1]
+        inverse = dual(tangents, reference.dim)
+        tolerance = _tolerance(inverse, _noise(low, high, space.rounding))
+        cost = side_cost(reference, at, tangents, inverse, row(queries.sides, p), tolerance)
+        cost += 1e-10 * fraction(cell_key(space.keys, cells.nodes, rival, reference.corners))
+    found.costs[p] = min(cost, least)
+    return cost < least
+
+
+@helper
+def side_cost(
+    reference: Reference,
+    X: Vector,
+    tangents: Matrix,
+    inverse: Matrix,
+    side: Vector,
+    tolerance: float,
+) -> float:
+    """How badly a cell suits a point X that leans along ``side``; at most 3.
+
+    The sum of: the largest cosine between ``side`` and the outward normal of a facet that X is on;
+    the sine of its angle with a cell of a curve or surface; and far less, 1 / (1 + t), where
+    X + t side leaves the cell. The last tells apart bodies that overlap slightly.
     """
-    against = -1.0
+    step, against, leaving = project(inverse, side), 0.0, 0.0
+    if not dot(side, side) > 0:
+        return 0.0
     for f in range(len(reference.facets)):
-        beyond = dot(row(reference.facets, f), X) - reference.facets[f, 3]
-        normal = combine(inverse, row(reference.facets, f))
-        if not beyond * beyond <= tolerance * tolerance * dot(normal, normal):
-            if not beyond < 0:
-                return 2.0
-            continue
-        lengths = np.sqrt(dot(normal, normal) * dot(side, side))
-        against = max(against, min(dot(normal, side) / lengths, 1.0) if lengths else 0.0, 0.0)
-    return against
+        normal = row(reference.facets, f)
+        depth, rate = reference.facets[f, 3] - dot(normal, X), dot(normal, step)
+        if rate > 0 and depth <= tolerance:
+            against = max(against, rate / (norm(normal) * norm(step)))
+        elif rate > 0:
+            leaving = max(leaving, rate / (rate + depth))
+    sine = norm(subtract(side, combine(tangents, step))) / norm(side)
+    cost = against + max(sine - 10 * RESOLUTION, 0.0) + 1e-6 * leaving
+    return cost if sine < 2 else 3.0  # The map may be singular at a corner.

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dolfinx_nntransfer.geometry.vectors import Vector
+from dolfinx_nntransfer.geometry.vectors import Vector, dot, row
 from dolfinx_nntransfer.jit import helper, kernel
 
 # Boxes per leaf: larger leaves build faster, smaller ones search faster.
@@ -56,6 +56,16 @@ def distance2(boxes: np.ndarray, i: int, point: Vector) -> float:
 
 
 @helper
+def _gap2(tree: Tree, slabs: Any, node: int, point: Vector) -> float:
+    """A lower bound of the squared distance from a point to what a node holds."""
+    gap2 = distance2(tree.hulls, node, point)
+    if slabs is not None and len(slabs):
+        height = dot(row(slabs, node), point)
+        gap2 = max(gap2, max(slabs[node, 3] - height, height - slabs[node, 4], 0.0) ** 2)
+    return gap2
+
+
+@helper
 def start_near(tree: Tree, node: int, point: Vector, stack: np.ndarray) -> int:
     """Start a search at a node's lowest ancestor that holds the point; return the depth.
 
@@ -69,11 +79,12 @@ def start_near(tree: Tree, node: int, point: Vector, stack: np.ndarray) -> int:
 
 @helper
 def next_leaf(
-    tree: Tree, point: Vector, radius: float, stack: np.ndarray, depth: int
+    tree: Tree, point: Vector, radius: float, stack: np.ndarray, depth: int, slabs: Any = None
 ) -> tuple[Any, int]:
     """Go on to the next leaf within ``radius`` of a point, nearer ones first.
 
-    A search begins with `start_near`.
+    A search begins with `start_near`. ``slabs``, (nodes, 5), may bound each node further: by a unit
+    vector, and the range of its product with the points within.
 
     Returns:
         The leaf, or -1 at the end, and the new depth.
@@ -86,15 +97,12 @@ def next_leaf(
         if node < 0:  # That is its sibling, and all that is not below its parent.
             stack[depth] = ~tree.parents[~node]
             node, depth = ((~node - 1) ^ 1) + 1, depth + 1
-        gap = distance2(tree.hulls, node, point)
+        gap = _gap2(tree, slabs, node, point)
         while gap <= radius * radius:
             first = np.int64(tree.links[node, 0])
             if tree.links[node, 1] >= 0:
                 return node, depth
-            left, right = (
-                distance2(tree.hulls, first, point),
-                distance2(tree.hulls, first + 1, point),
-            )
+            left, right = _gap2(tree, slabs, first, point), _gap2(tree, slabs, first + 1, point)
             node, gap = first + (right < left), min(left, right)
             stack[depth] = first + (right >= left)
             depth += max(left, right) <= radius * radius
@@ -120,6 +128,7 @@ def _spread(value: float) -> np.uint64:
 
 @kernel
 def _morton_keys(boxes: np.ndarray, keys: np.ndarray) -> None:
+    """Interleave 21 bits of each coordinate of the boxes' centres; boxes are (n, 6)."""
     l0 = l1 = l2 = np.inf
     h0 = h1 = h2 = -np.inf
     for box in boxes:

@@ -35,6 +35,26 @@ def dot(a: Vector, b: Vector) -> float:
 
 
 @helper
+def norm(a: Vector) -> float:
+    return np.sqrt(dot(a, a))
+
+
+@helper
+def absolute(a: Vector) -> Vector:
+    return abs(a[0]), abs(a[1]), abs(a[2])
+
+
+@helper
+def lesser(a: Vector, b: Vector) -> Vector:
+    return min(a[0], b[0]), min(a[1], b[1]), min(a[2], b[2])
+
+
+@helper
+def greater(a: Vector, b: Vector) -> Vector:
+    return max(a[0], b[0]), max(a[1], b[1]), max(a[2], b[2])
+
+
+@helper
 def cross(a: Vector, b: Vector) -> Vector:
     return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
 

@@ -11,6 +11,7 @@ from dolfinx_nntransfer.models.settings import ELM, MLP, RBFELM, LocalRBFELM, Mo
 from dolfinx_nntransfer.models.training import train
 from dolfinx_nntransfer.parallel.communicators import reduce
 from dolfinx_nntransfer.reconstruction.corrector import Clusters, Corrector
+from dolfinx_nntransfer.spaces.extrapolation import create_guard
 from dolfinx_nntransfer.spaces.meshes import MeshArrays
 from dolfinx_nntransfer.spaces.probes import Probes
 from dolfinx_nntransfer.spaces.subspaces import SubSpace
@@ -54,6 +55,7 @@ class Evaluator:
         """
         self.subspace, self._probes = subspace, Probes(mesh, subspace, hosted.cells, hosted.X)
         self._index_map, self._limit = subspace.index_map, limit
+        self._guard = create_guard(mesh, subspace, hosted) if limit else None
         self._corrector = self._global = copies = None
         if reconstruction is not None:
             local = isinstance(model, LocalRBFELM)
@@ -87,6 +89,8 @@ class Evaluator:
             table[: len(owned)] = owned
         self._scatterer.update(table)
         values = self._probes(table)
+        if self._guard is not None:
+            self._guard(table, values)
         if self._corrector is not None:
             given = None
             if self._global is not None:

@@ -8,7 +8,7 @@ import scipy.sparse
 from dolfinx_nntransfer.geometry.locator import Location
 from dolfinx_nntransfer.geometry.search import Queries
 from dolfinx_nntransfer.methods.operator import ComponentMap, Operator, Pairing, Setup, Tally
-from dolfinx_nntransfer.methods.outside import count_distinct, refuse
+from dolfinx_nntransfer.methods.outside import blame_regions, count_distinct, refuse
 from dolfinx_nntransfer.methods.transform import transformed
 from dolfinx_nntransfer.parallel.communicators import agreed
 from dolfinx_nntransfer.parallel.exchange import Exchange
@@ -35,13 +35,14 @@ def create_interpolations(setup: Setup, pairings: list[Pairing]) -> list["Interp
         with agreed(setup.comm):
             queries = [transformed(transform, t.queries, t.subspace.basis.broken) for t in targets]
     locator, nearest = setup.source.create_locator(), settings.outside == "nearest"
-    locations = [locator.locate(points, settings.padding, nearest) for points in queries]
+    partial, rounding = settings.outside == "keep" or settings.fills, setup.target.rounding
+    locations = [locator.locate(q, settings.padding, nearest, partial, rounding) for q in queries]
     if settings.outside == "raise":
         own = [t.queries.x[at.outside] for t, at in zip(targets, locations)]
         if count := count_distinct(setup.comm, setup.target, np.concatenate(own)):
             parts = [q.take(np.flatnonzero(at.outside)) for q, at in zip(queries, locations)]
             beyond = Queries(*map(np.concatenate, zip(*parts)))
-            advice = _TRANSFORMED * (transform is not None) + _ADVICE
+            advice = _TRANSFORMED * (transform is not None) + blame_regions(setup, beyond) + _ADVICE
             refuse(setup.comm, locator, beyond, count, advice)
     del locator, queries  # The networks need their memory.
     return [

@@ -8,6 +8,7 @@ from dolfinx_nntransfer.errors import OutsideSourceError
 from dolfinx_nntransfer.geometry.keys import point_keys
 from dolfinx_nntransfer.geometry.locator import Locator
 from dolfinx_nntransfer.geometry.search import Queries
+from dolfinx_nntransfer.methods.operator import Setup
 from dolfinx_nntransfer.parallel.communicators import agreed, reduce
 from dolfinx_nntransfer.parallel.exchange import Exchange
 from dolfinx_nntransfer.spaces.meshes import MeshArrays
@@ -23,6 +24,19 @@ def count_distinct(comm: MPI.Comm, mesh: MeshArrays, x: np.ndarray) -> int:
     keys = point_keys(x, mesh.box)
     keys = Exchange(mesh.comm, (keys % np.uint64(mesh.comm.size)).astype(int)).forward(keys)
     return int(reduce(comm, len(np.unique(keys))))
+
+
+def blame_regions(setup: Setup, points: Queries) -> str:
+    """A sentence if some points are outside only because of ``regions``. Collective."""
+    source = setup.source
+    if not reduce(setup.comm, source.num_regions > 1, MPI.LOR):
+        return ""
+    locator = source.create_locator(np.zeros_like(source.regions))
+    anywhere = locator.locate(points._replace(regions=np.zeros_like(points.regions)))
+    if not reduce(setup.comm, np.count_nonzero(~anywhere.outside)):
+        return ""
+    cause = "for some" if reduce(setup.comm, np.count_nonzero(anywhere.outside)) else "for all"
+    return f"regions is the cause {cause}: they lie in source cells with another tag. "
 
 
 def refuse(

@@ -6,8 +6,7 @@ from mpi4py import MPI
 
 import numpy as np
 
-from dolfinx_nntransfer.geometry.keys import mix, point_keys
-from dolfinx_nntransfer.jit import kernel
+from dolfinx_nntransfer.geometry.keys import point_keys, scramble
 from dolfinx_nntransfer.parallel.communicators import reduce
 from dolfinx_nntransfer.parallel.exchange import Exchange
 
@@ -23,25 +22,12 @@ def in_3d(array: np.ndarray, axes: int = 1) -> np.ndarray:
     return result
 
 
-def scramble(keys: np.ndarray, salt: int = 0) -> np.ndarray:
-    """Other random keys, one to one, and different for each salt."""
-    result = keys + np.uint64((salt + 1) * 0x9E3779B97F4A7C15 % 2**64)
-    _mix_all(result)
-    return result
-
-
 def row_keys(rows: np.ndarray) -> np.ndarray:
     """A key for each row of doubles, from its bits."""
     keys = np.zeros(len(rows), np.uint64)
     for column in np.ascontiguousarray(rows.T).view(np.uint64):
         keys = scramble(keys ^ column)
     return keys
-
-
-@kernel
-def _mix_all(keys: np.ndarray) -> None:
-    for i in range(len(keys)):
-        keys[i] = mix(keys[i])
 
 
 def joined(comm: MPI.Comm, rows: np.ndarray) -> np.ndarray:

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from dolfinx_nntransfer.errors import FitError
+from dolfinx_nntransfer.geometry.keys import scramble
 from dolfinx_nntransfer.models.layers import Network
-from dolfinx_nntransfer.models.samples import Samples, scramble
+from dolfinx_nntransfer.models.samples import Samples
 from dolfinx_nntransfer.models.settings import ELM, MLP, RBFELM
 
 # One sample in this many is held out: more sharpen the estimate, but make it more pessimistic.

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import pairwise
 
 from mpi4py import MPI
@@ -21,10 +21,25 @@ _LOCAL_RANKS = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE")
 
 
 def thread_count() -> int:
-    """This rank's share of the cores, and at most ``OMP_NUM_THREADS``."""
-    allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    """This rank's share of the cores, and at most ``OMP_NUM_THREADS``.
+
+    The ranks of a machine divide the cores of their launcher, if each may use all of those. A rank
+    that is bound to fewer divides them only with as many ranks as must be bound to the same.
+    """
+    allowed = launched = os.cpu_count() or 1
+    if sys.platform == "linux":
+        allowed = len(os.sched_getaffinity(0))
+        with suppress(OSError):
+            launched = max(allowed, len(os.sched_getaffinity(os.getppid())))
     ranks = min(_number(name, MPI.COMM_WORLD.size) for name in _LOCAL_RANKS)
-    return max(1, min(allowed // ranks, _number("OMP_NUM_THREADS", allowed)))
+    sharing = -(-ranks * allowed // max(launched, allowed))
+    return max(1, min(allowed // sharing, _number("OMP_NUM_THREADS", allowed)))
+
+
+def useful_threads(seconds: float) -> int:
+    """How many threads repay their waking, for about this much work."""
+    wanted = int(seconds / _LEAST_WORK)
+    return min(wanted, thread_count()) if wanted > 1 else 1
 
 
 def _number(variable: str, default: int) -> int:

@@ -64,6 +64,9 @@ def create_basis(element: Any) -> Basis:
 
 def _from_basix(ufl_element: Any) -> Basis:
     element, cell = ufl_element.basix_element, ufl_element.cell_type
+    if element.interpolation_nderivs:
+        name = ufl_element.family_name
+        raise NotImplementedError(f"{name} elements are not supported: their dofs are derivatives")
     points = np.array(element.points, np.float64)
 
     def tabulate(X: np.ndarray) -> np.ndarray:

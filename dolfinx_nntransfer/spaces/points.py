@@ -13,7 +13,7 @@ from dolfinx_nntransfer.geometry.search import Queries
 from dolfinx_nntransfer.parallel.communicators import reduce
 from dolfinx_nntransfer.parallel.index_map import IndexMap
 from dolfinx_nntransfer.spaces.basis import create_basis
-from dolfinx_nntransfer.spaces.meshes import MeshArrays
+from dolfinx_nntransfer.spaces.meshes import MeshArrays, coordinate_error
 from dolfinx_nntransfer.spaces.subspaces import SubSpace, value_columns
 from dolfinx_nntransfer.spaces.targets import Target
 
@@ -29,6 +29,7 @@ class PointCloud(MeshArrays):
         """Collective."""
         self.comm, self.cell_index_map, self.dim = index_map.comm, index_map, 0
         self.x, self.num_owned = np.asarray(x, np.float64), index_map.owned
+        self.rounding = coordinate_error(np.result_type(x, np.float32))
         self.regions, self.num_regions = np.zeros(len(x), np.int32), 1
         sign = np.repeat([-1.0, 1.0], 3)
         extremes = [(s * self.x[:, a % 3]).max(initial=-np.inf) for a, s in enumerate(sign)]

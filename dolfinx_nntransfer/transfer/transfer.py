@@ -49,6 +49,7 @@ class Transfer:
             of.check("source")
             if regions is not None:
                 tags = [end.read_tags(given) for end, given in zip((target, source), regions)]
+        raise_first(comm, of.folds())
         if regions is not None:
             complaint = number_regions(to, of, tags, self._cells)
             raise_first(comm, None if complaint is None else ValueError(complaint))

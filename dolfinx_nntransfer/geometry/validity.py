@@ -1,0 +1,113 @@
+"""Finding cells that have no volume, or are tangled."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dolfinx_nntransfer.geometry.pullback import Cells, create_work, load, push_forward
+from dolfinx_nntransfer.geometry.vectors import (
+    Matrix,
+    absolute,
+    add,
+    cross,
+    dot,
+    dual,
+    project,
+    row,
+    subtract,
+)
+from dolfinx_nntransfer.jit import helper, kernel
+
+# A cell is tangled if its Jacobian at a node is below this multiple of that at its midpoint. Zero
+# would refuse corners that are collapsed on purpose, or flat.
+_INVERTED = -0.1
+
+
+class Defects(NamedTuple):
+    """A cell of each kind, or -1."""
+
+    degenerate: int
+    tangled: int
+
+
+def find_defects(cells: Cells, tangles: bool) -> Defects:
+    """Cells that have no volume and, if asked, cells whose Jacobian changes sign."""
+    return Defects(*_find_defects(cells, tangles, create_work(cells.reference)))
+
+
+def link_sums(cells: Cells, keys: np.ndarray) -> np.ndarray:
+    """Two checksums, (nodes, 2), of the simplices round each vertex. They add up over ranks.
+
+    Each simplex gives each vertex a hash of every ridge of the opposite facet. In the first sum the
+    hash has the sign of the ridge's orientation; the second combines hashes by exclusive or. So
+    round an inner vertex the second is zero, and the first too unless the mesh folds over there.
+    """
+    sums = np.zeros((len(keys), 2), np.uint64)
+    _link_sums(cells, keys, sums)
+    return sums
+
+
+@helper
+def _volume(m: Matrix, dim: int) -> float:
+    """The determinant of the leading (dim, dim) block."""
+    normal = cross(m[0], m[1])
+    return m[0][0] if dim == 1 else normal[2] if dim == 2 else dot(normal, m[2])
+
+
+@kernel
+def _find_defects(cells: Cells, tangles: bool, work: np.ndarray) -> tuple[int, int]:
+    """With K the inverse Jacobian at the midpoint: |K| |x| eps >= 1, or det(K J(node)) < 0."""
+    reference, degenerate, tangled = cells.reference, -1, -1
+    for cell in range(len(cells.nodes)):
+        origin = load(cells, cell, work)
+        centre, tangents = push_forward(reference, work, reference.midpoint)
+        inverse = dual(tangents, reference.dim)
+        reach = add(absolute(origin), 2.0, absolute(centre))
+        a, b, c = absolute(inverse[0]), absolute(inverse[1]), absolute(inverse[2])
+        if not 4e-16 * (dot(a, reach) + dot(b, reach) + dot(c, reach)) < 1:
+            degenerate = cell
+        for j in range(len(reference.points) if tangles and not reference.affine else 0):
+            a, b, c = push_forward(reference, work, row(reference.points, j))[1]
+            relative = project(inverse, a), project(inverse, b), project(inverse, c)
+            if _volume(relative, reference.dim) < _INVERTED:
+                tangled = cell
+    return degenerate, tangled
+
+
+@helper
+def _wedge(a: np.uint64, b: np.uint64) -> np.uint64:
+    """A hash of an edge that changes sign with its direction."""
+    return a * (b >> np.uint64(29)) - b * (a >> np.uint64(29))
+
+
+@helper
+def _add_to(sums: np.ndarray, vertex: int, signed: np.uint64, unsigned: np.uint64) -> None:
+    sums[np.uint32(vertex), 0] += signed
+    sums[np.uint32(vertex), 1] ^= unsigned
+
+
+@kernel
+def _link_sums(cells: Cells, keys: np.ndarray, sums: np.ndarray) -> None:
+    """See `link_sums`. A facet's orientation is that of its simplex, times the volume's sign."""
+    x, nodes, dim, one = cells.x, cells.nodes, cells.reference.dim, np.uint64(1)
+    for cell in range(len(nodes)):
+        i, j = np.uint32(nodes[cell, 0]), np.uint32(nodes[cell, 1])
+        k, l = np.uint32(nodes[cell, min(2, dim)]), np.uint32(nodes[cell, dim])
+        first = row(x, i)
+        edges = subtract(row(x, j), first), subtract(row(x, k), first), subtract(row(x, l), first)
+        sign = one if _volume(edges, dim) > 0 else np.uint64(0) - one
+        a, b, c, d = keys[i], keys[j], keys[k], keys[l]
+        if dim == 1:
+            _add_to(sums, i, sign, one)
+            _add_to(sums, j, np.uint64(0) - sign, one)
+        elif dim == 2:
+            _add_to(sums, i, sign * (b - c), b ^ c)
+            _add_to(sums, j, sign * (c - a), c ^ a)
+            _add_to(sums, k, sign * (a - b), a ^ b)
+        else:
+            ab, ac, ad = _wedge(a, b), _wedge(a, c), _wedge(a, d)
+            bc, bd, cd = _wedge(b, c), _wedge(b, d), _wedge(c, d)
+            _add_to(sums, i, sign * (bc + cd - bd), b * c ^ c * d ^ b * d)
+            _add_to(sums, j, sign * (ad - cd - ac), a * c ^ c * d ^ a * d)
+            _add_to(sums, k, sign * (ab + bd - ad), a * b ^ b * d ^ a * d)
+            _add_to(sums, l, sign * (ac - bc - ab), a * b ^ b * c ^ a * c)
