@@ -16,6 +16,7 @@ dependencies:
   - python-gmsh
   - matplotlib-base
   - tqdm
+  - io4dolfinx  # The manual's restart
   # Development
   - pip
   - setuptools>=77

@@ -5,6 +5,8 @@ nav:
   - install.md
   - migration.md
   - spaces.md
+  - coupling.md
+  - restart.md
   - models.md
   - surrogates.md
   - parallel.md

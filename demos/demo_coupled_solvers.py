@@ -12,8 +12,6 @@
 
 import time
 
-from petsc4py import PETSc
-
 import gmsh
 import numpy as np
 import ufl
@@ -70,17 +68,10 @@ def solver(V, term, dt):
     """Return a function that advances a field in V by one step, in place."""
     c, v = ufl.TrialFunction(V), ufl.TestFunction(V)
     half = fem.Constant(V.mesh, dt / 2)
-    A, B = (
-        assemble_matrix(fem.form((c * v + sign * half * term(c, v)) * ufl.dx)) for sign in (1, -1)
-    )
-    A.assemble()
+    new, old = (fem.form((c * v + sign * half * term(c, v)) * ufl.dx) for sign in (1, -1))
+    ksp, B = tools.factorise(new), assemble_matrix(old)
     B.assemble()
     b = B.createVecLeft()
-    ksp = PETSc.KSP().create(V.mesh.comm)
-    ksp.setOperators(A)
-    ksp.setType("preonly")
-    ksp.getPC().setType("lu")
-    ksp.getPC().setFactorSolverType("mumps")
 
     def advance(field):
         B.mult(field.x.petsc_vec, b)

@@ -5,11 +5,13 @@ import contextlib
 from pathlib import Path
 
 from mpi4py import MPI
+from petsc4py import PETSc
 
 import gmsh
 import numpy as np
 import ufl
 from dolfinx import fem, io
+from dolfinx.fem.petsc import assemble_matrix
 from dolfinx.io.gmsh import model_to_mesh
 from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
@@ -70,6 +72,18 @@ def dolfinx_data(V_to, V_from, padding):
     """The cells and the data that dolfinx's own ``interpolate_nonmatching`` takes."""
     cells = np.arange(len(V_to.dofmap.list), dtype=np.int32)
     return cells, fem.create_interpolation_data(V_to, V_from, cells, padding=padding)
+
+
+def factorise(form):
+    """A direct solver for the matrix of a compiled form."""
+    A = assemble_matrix(form)
+    A.assemble()
+    ksp = PETSc.KSP().create(A.comm)
+    ksp.setOperators(A)
+    ksp.setType("preonly")
+    ksp.getPC().setType("lu")
+    ksp.getPC().setFactorSolverType("mumps")
+    return ksp
 
 
 def integrate(integrand, dx):
@@ -162,11 +176,11 @@ def colorbar(drawn):
         drawn.figure.colorbar(drawn)
 
 
-def draw_errors(ax, dt, errors):
+def draw_errors(ax, dt, errors, title="Relative L2 error"):
     """One curve for each name in ``errors``, which holds a value for each time step."""
     for name, values in errors.items():
         ax.semilogy(dt * np.arange(1, len(values) + 1), values, label=name)
-    ax.set(title="Relative L2 error", xlabel="time")
+    ax.set(title=title, xlabel="time")
     ax.grid(alpha=0.3)
     ax.legend()
 

@@ -11,6 +11,7 @@ pytest.importorskip("matplotlib")
 
 import demo_adaptive_heat
 import demo_coupled_solvers
+import demo_heat_exchange
 import demo_remeshing_restart
 
 pytestmark = pytest.mark.skipif(
@@ -51,6 +52,14 @@ def test_coupled_solvers(run):
     errors = run(demo_coupled_solvers, "--size 0.06 --steps 120", *files)
     assert errors["nntransfer"][-1] < 0.1
     assert errors["dolfinx"][-1] > 10 * errors["nntransfer"][-1]
+
+
+def test_heat_exchange(run):
+    files = "heat_exchange.png", "heat_exchange_rod.bp", "heat_exchange_block.bp"
+    changes, heat = run(demo_heat_exchange, "--size 0.08 --steps 25 --dt 0.02", *files)
+    assert max(changes["apply_transpose"] + changes["conserve=True"]) < 1e-12
+    assert 1e-4 < changes["interpolated"][-1] < 1e-2
+    assert list(heat.values()) == pytest.approx([0.1] * 3, rel=0.02)
 
 
 def test_remeshing_restart(run):

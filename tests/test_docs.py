@@ -26,6 +26,8 @@ def test_the_snippets_run(page, tmp_path, monkeypatch):
     text, names = page.read_text("utf-8"), {}
     if "bounds=" in text and np.iscomplexobj(default_scalar_type(0)):
         pytest.skip("bounds need real values")
+    if "import io4dolfinx" in text:
+        pytest.importorskip("io4dolfinx")
     for block in BLOCK.finditer(text):
         lines_before = "\n" * text.count("\n", 0, block.start(1))
         exec(compile(lines_before + block[1], page, "exec"), names)

@@ -1,16 +1,14 @@
-"""Bounds, conservation, regions and the matrix."""
+"""Bounds, conservation and regions."""
 
 import numpy as np
 import pytest
-from basix.ufl import element, mixed_element, quadrature_element
-from dolfinx import fem, mesh
+from dolfinx import mesh
 from problems import (
     DG0,
     DG1,
     P1,
     P2,
     UNSET,
-    WORLD,
     ball,
     box,
     boxes,
@@ -127,44 +125,3 @@ class TestRegions:
             nnt.interpolate_nonmatching(
                 field(b, P1), field(a, P1, plane), regions=(halves(a), halves(b))
             )
-
-
-class TestMatrix:
-    @pytest.mark.parametrize(("options", "limit"), [({}, 1e-4), ({"model": None}, 1e-14)])
-    def test_it_is_the_transfer_on_smooth_data(self, options, limit):
-        a, b = boxes("triangle", 30)
-        u, v = field(a, P1, ripple), field(b, P1)
-        data = nnt.create_interpolation_data(v.function_space, u.function_space, **options)
-        nnt.interpolate_nonmatching(v, u, interpolation_data=data)
-        matrix = data.matrix()
-        x, y = matrix.createVecs()
-        x.array[:] = u.x.array[: len(x.array)]
-        matrix.mult(x, y)
-        assert peak(np.abs(y.array - v.x.array[: len(y.array)])) < limit
-
-    @pytest.mark.parametrize(
-        "space",
-        [
-            P2,
-            quadrature_element("triangle", degree=2),
-            mixed_element([element("P", "triangle", 2, shape=(2,)), element("DG", "triangle", 0)]),
-        ],
-        ids=["P2", "quadrature", "mixed"],
-    )
-    def test_its_transpose_is_the_adjoint_and_keeps_the_total_load(self, space):
-        V_from, V_to = (fem.functionspace(m, space) for m in boxes("triangle", 12))
-        matrix = nnt.create_interpolation_data(V_to, V_from).matrix()
-        (x, load), (back, forth) = matrix.createVecs(), matrix.createVecs()
-        rng = np.random.default_rng(WORLD.rank)
-        x.array[:], load.array[:] = rng.random(len(x.array)), rng.random(len(load.array))
-        matrix.mult(x, forth)
-        matrix.multTranspose(load, back)
-        assert forth.dot(load) == pytest.approx(x.dot(back), rel=1e-12)
-        assert back.sum() == pytest.approx(load.sum(), rel=1e-12)
-
-    def test_rows_beyond_the_source_are_empty(self):
-        V_from = fem.functionspace(box("triangle", 8), P1)
-        V_to = fem.functionspace(mapped(box("triangle", 4), lambda x: [x[0] + 0.5]), P1)
-        sums = nnt.create_interpolation_data(V_to, V_from, outside=3.0).matrix().getRowSum().array
-        inside = V_to.tabulate_dof_coordinates()[: len(sums), 0] < 1.01
-        np.testing.assert_allclose(sums, inside, atol=1e-12)

@@ -98,6 +98,7 @@ def test_a_list_of_fields_gives_a_list_of_values():
     assert peak(abs(np.hstack(values) - np.c_[plane(x), both(x).T, plane(x) ** 2])) < 1e-9
 
 
+@pytest.mark.skipif(not hasattr(mesh, "create_point_mesh"), reason="needs dolfinx 0.11")
 def test_a_mesh_of_points_is_a_target():
     points = own_points()
     points[::3, 0] += 2

@@ -141,7 +141,7 @@ class Repaired(Operator):
     def apply_transpose(self, rows: np.ndarray, array: np.ndarray) -> None:
         self._inner.apply_transpose(rows, array)
 
-    def entries(self) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    def entries(self) -> list:
         return self._inner.entries()
 
 

@@ -7,7 +7,14 @@ import scipy.sparse
 
 from dolfinx_nntransfer.geometry.locator import Location
 from dolfinx_nntransfer.geometry.search import Queries
-from dolfinx_nntransfer.methods.operator import ComponentMap, Operator, Pairing, Setup, Tally
+from dolfinx_nntransfer.methods.operator import (
+    ComponentMap,
+    Entries,
+    Operator,
+    Pairing,
+    Setup,
+    Tally,
+)
 from dolfinx_nntransfer.methods.outside import blame_regions, count_distinct, refuse
 from dolfinx_nntransfer.methods.transform import transformed
 from dolfinx_nntransfer.parallel.communicators import agreed
@@ -29,7 +36,9 @@ def create_interpolations(setup: Setup, pairings: list[Pairing]) -> list["Interp
         if isinstance(setup.target, PointCloud):
             targets.append(PointTarget(setup.target, subspace, setup.cells))
         else:
-            targets.append(create_target(setup.target, subspace, setup.cells, bases))
+            targets.append(
+                create_target(setup.target, subspace, setup.cells, bases, settings.limit)
+            )
     queries = [target.queries for target in targets]
     if (transform := settings.transform) is not None:
         with agreed(setup.comm):
@@ -132,7 +141,7 @@ class Interpolation(Operator):
     def _forming(self) -> scipy.sparse.csr_array:
         return self._forms.operator()
 
-    def entries(self) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    def entries(self) -> list[Entries]:
         """The rank that hosts a point contributes the entries that use it."""
         target, location, subspace = self._forms, self._location, self.target
         dofs = np.zeros((subspace.index_map.size, subspace.width), np.int64)
@@ -164,7 +173,8 @@ class Interpolation(Operator):
                 mine = value == to
                 ids, compact = np.unique(rows[mine], return_inverse=True)
                 where = compact, hosted[mine] * size + of // width
-                shape = len(ids), reading.shape[0]
-                block = (scipy.sparse.csr_array((weights[mine], where), shape) @ reading).tocoo()
-                entries.append((ids[block.row], source_dofs[:, of % width][block.col], block.data))
+                select = scipy.sparse.csr_array(
+                    (weights[mine], where), (len(ids), reading.shape[0])
+                )
+                entries.append(Entries(ids, source_dofs[:, of % width], select, reading))
         return entries

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from mpi4py import MPI
 
 import numpy as np
+import scipy.sparse
 
 from dolfinx_nntransfer.geometry.placement import Placement
 from dolfinx_nntransfer.methods.evaluator import Evaluator, create_reconstruction
@@ -124,6 +125,15 @@ class Tally:
         self.error: Exception | None = None
 
 
+class Entries(NamedTuple):
+    """The block ``weights @ reading`` of a matrix. Blocks may share their large ``reading``."""
+
+    rows: np.ndarray  # The global dof of each row, rising.
+    columns: np.ndarray  # The global dof of each column.
+    weights: scipy.sparse.csr_array
+    reading: scipy.sparse.csr_array
+
+
 class Operator(abc.ABC):
     """The map from the source's values to one sub-space of the target. All calls are collective.
 
@@ -153,6 +163,6 @@ class Operator(abc.ABC):
         Both are float64, or both complex128. The linear part has no limiter, bounds or fill value.
         """
 
-    def entries(self) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]] | None:
-        """Global rows, columns and values of the linear part; None if it is not sparse."""
+    def entries(self) -> list[Entries] | None:
+        """The linear part, as blocks that add up over all ranks; None if it is not sparse."""
         return None

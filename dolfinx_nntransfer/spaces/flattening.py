@@ -66,11 +66,12 @@ class Projection:
                 _piola(mesh, subspace, element.push_forward, subspace.basis.points[slots], cells),
             ]
 
-    def __call__(self, values: np.ndarray) -> np.ndarray:
+    def __call__(self, values: np.ndarray, limit: bool) -> np.ndarray:
         """From a real row for each point that is read to a row for each of the element's points."""
         values = self._mapped(0, np.ascontiguousarray(values))
         terms = self._analysis @ values
-        _flatten(self._term_starts, self._point_starts, self._weights, values, terms)
+        if limit:
+            _flatten(self._term_starts, self._point_starts, self._weights, values, terms)
         return self._mapped(1, self._synthesis @ terms)
 
     def _mapped(self, step: int, values: np.ndarray) -> np.ndarray:

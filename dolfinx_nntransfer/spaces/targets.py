@@ -79,10 +79,15 @@ class MomentTarget(Target):
     """A sub-space whose dofs are integrals, which dolfinx's ``interpolate`` forms."""
 
     def __init__(
-        self, mesh: MeshArrays, subspace: SubSpace, cells: np.ndarray, degree: int | None
+        self,
+        mesh: MeshArrays,
+        subspace: SubSpace,
+        cells: np.ndarray,
+        degree: int | None,
+        limit: bool,
     ) -> None:
         """With a ``degree``, those values come from a `Projection`."""
-        self._degree = degree
+        self._degree, self._limit = degree, limit
         self._projection: Projection | None = None
         super().__init__(mesh, subspace, cells)
 
@@ -116,7 +121,9 @@ class MomentTarget(Target):
     def _combine(self, values: np.ndarray) -> np.ndarray:
         if np.iscomplexobj(values):
             return self._combine(values.real) + 1j * self._combine(values.imag)
-        return self._interpolate(self._projection(values) if self._projection else values)
+        return self._interpolate(
+            self._projection(values, self._limit) if self._projection else values
+        )
 
     def _interpolate(self, values: np.ndarray) -> np.ndarray:
         subspace, scratch = self.subspace, self._scratch
@@ -178,7 +185,11 @@ _MEAN_DEGREE = 2
 
 
 def create_target(
-    mesh: MeshArrays, subspace: SubSpace, cells: np.ndarray, sources: list[Basis]
+    mesh: MeshArrays,
+    subspace: SubSpace,
+    cells: np.ndarray,
+    sources: list[Basis],
+    limit: bool = True,
 ) -> Target:
     """The target for a sub-space on the chosen cells. Collective.
 
@@ -195,7 +206,7 @@ def create_target(
     mesh.mesh.topology.create_entity_permutations()
     jumps = basis.piola and any(source.piola for source in sources)
     return MomentTarget(
-        mesh, subspace, cells, max(s.superdegree for s in sources) if jumps else None
+        mesh, subspace, cells, max(s.superdegree for s in sources) if jumps else None, limit
     )
 
 
