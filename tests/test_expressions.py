@@ -97,6 +97,8 @@ def test_expressions_that_cannot_be_read_are_refused():
     u, v = field(a, P1, plane), field(b, P1)
     for bad, cause in [
         (u * ufl.TestFunction(u.function_space), "test or trial"),
+        (u("+"), "has a side"),
+        (u.dx(ufl.i), "free indices"),
         (u * v, "one dolfinx mesh, not 2"),
         (ufl.as_ufl(1.0), "one dolfinx mesh, not 0"),
         (ufl.grad(u), "value shape"),
@@ -104,6 +106,8 @@ def test_expressions_that_cannot_be_read_are_refused():
     ]:
         with pytest.raises(ValueError, match=cause):
             nnt.interpolate_nonmatching(v, bad)
+    with pytest.raises(NotImplementedError, match="facets of prism"):
+        nnt.evaluate(ufl.FacetNormal(box("prism", 2)), [])
     data = nnt.create_interpolation_data(v.function_space, 2 * u)
     for other in u, 2 * u.copy():
         with pytest.raises(ValueError, match="another source expression"):

@@ -21,6 +21,10 @@ def mesh_of(expression: Any) -> mesh.Mesh:
     """The one mesh that an expression lives on."""
     if ufl.algorithms.extract_arguments(expression):
         raise ValueError("the source expression has a test or trial function")
+    if expression.ufl_free_indices:
+        raise ValueError("the source expression has free indices: wrap it in ufl.as_tensor")
+    if extract_type(expression, ufl.classes.Restricted):
+        raise ValueError('the source expression has a side, "+" or "-", which cells do not have')
     domains = ufl.domain.extract_domains(expression)
     if len(domains) != 1 or domains[0].ufl_cargo() is None:
         raise ValueError(f"the source expression must be on one dolfinx mesh, not {len(domains)}")
@@ -44,6 +48,9 @@ class Boundary(NamedTuple):
 def create_boundary(parent: mesh.Mesh) -> Boundary:
     """Collective."""
     topology, dim = parent.topology, parent.topology.dim - 1
+    if dim == 0 or parent.basix_cell().name in ("prism", "pyramid"):
+        cell = parent.basix_cell().name
+        raise NotImplementedError(f"expressions cannot be read on the facets of {cell} cells")
     topology.create_connectivity(dim, dim + 1)
     topology.create_connectivity(dim + 1, dim)
     topology.create_entity_permutations()

@@ -179,7 +179,9 @@ def _check_values(
     for i, (result, array, field) in enumerate(zip(results, given, fields)):
         if array.dtype.kind == "c" and result.dtype.kind != "c":
             raise TypeError("complex values cannot be transferred into a real Function")
-        for subspace in field.subspaces:
-            if not np.isfinite(subspace.read(array)).all():
-                where = f" in field {i}" * (len(fields) > 1)
-                raise ValueError(f"{name} has values that are not finite{where}")
+        # The array of a sub-function also holds the other parts, which may be anything.
+        if not np.isfinite(array[: field.owned]).all() and not all(
+            np.isfinite(subspace.read(array)).all() for subspace in field.subspaces
+        ):
+            where = f" in field {i}" * (len(fields) > 1)
+            raise ValueError(f"{name} has values that are not finite{where}")
