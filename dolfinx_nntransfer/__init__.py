@@ -16,6 +16,7 @@ if TYPE_CHECKING:
         interpolate_nonmatching,
     )
     from dolfinx_nntransfer.transfer.fitting import fit
+    from dolfinx_nntransfer.transfer.mixed_mass import mixed_mass_matrix
     from dolfinx_nntransfer.transfer.report import Report
     from dolfinx_nntransfer.transfer.transfer import Transfer
 
@@ -36,6 +37,7 @@ __all__ = [
     "fit_points",
     "interpolate_nonmatching",
     "load",
+    "mixed_mass_matrix",
 ]
 
 # Imported on first use, so that the networks work without dolfinx.
@@ -49,6 +51,7 @@ _MODULES = {
     "fit_points": "surrogates.scattered",
     "interpolate_nonmatching": "transfer.api",
     "load": "surrogates.surrogate",
+    "mixed_mass_matrix": "transfer.mixed_mass",
 }
 
 

@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 
-from dolfinx_nntransfer.methods.conservation import create_repaired
 from dolfinx_nntransfer.methods.interpolation import create_interpolations
 from dolfinx_nntransfer.methods.operator import Operator, Pairing, Setup
+from dolfinx_nntransfer.methods.overlay import Overlay
+from dolfinx_nntransfer.methods.projection import Projection
 
 
 def create_operators(setup: Setup, pairings: list[Pairing]) -> Sequence[Operator]:
     """An operator for each pairing. Collective."""
     if setup.settings.conserve:
-        return create_repaired(setup, pairings)
+        overlay = Overlay(setup, pairings)
+        return [Projection(overlay, pairing) for pairing in pairings]
     return create_interpolations(setup, pairings)

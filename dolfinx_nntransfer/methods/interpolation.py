@@ -15,7 +15,7 @@ from dolfinx_nntransfer.methods.operator import (
     Setup,
     Tally,
 )
-from dolfinx_nntransfer.methods.outside import blame_regions, count_distinct, refuse
+from dolfinx_nntransfer.methods.outside import ADVICE, blame_regions, count_distinct, refuse
 from dolfinx_nntransfer.methods.transform import transformed
 from dolfinx_nntransfer.parallel.communicators import agreed
 from dolfinx_nntransfer.parallel.exchange import Exchange
@@ -23,7 +23,6 @@ from dolfinx_nntransfer.parallel.index_map import Scatterer
 from dolfinx_nntransfer.spaces.points import PointCloud, PointTarget
 from dolfinx_nntransfer.spaces.targets import Target, create_target
 
-_ADVICE = 'Pass outside="keep", outside="nearest" or a number to fill in, like outside=0.0.'
 _TRANSFORMED = "Those are its coordinates after the transform. "
 
 
@@ -51,7 +50,7 @@ def create_interpolations(setup: Setup, pairings: list[Pairing]) -> list["Interp
         if count := count_distinct(setup.comm, setup.target, np.concatenate(own)):
             parts = [q.take(np.flatnonzero(at.outside)) for q, at in zip(queries, locations)]
             beyond = Queries(*map(np.concatenate, zip(*parts)))
-            advice = _TRANSFORMED * (transform is not None) + blame_regions(setup, beyond) + _ADVICE
+            advice = _TRANSFORMED * (transform is not None) + blame_regions(setup, beyond) + ADVICE
             refuse(setup.comm, locator, beyond, count, advice)
     del locator, queries  # The networks need their memory.
     return [

@@ -1,6 +1,6 @@
 """The linear part of a transfer as a PETSc matrix."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from mpi4py import MPI
@@ -23,14 +23,21 @@ def assemble(
     comm: MPI.Comm, target: Field, source: Field, operators: Sequence[Operator]
 ) -> "PETSc.Mat | None":
     """The sparse matrix of one field's operators; None if one of them is not sparse. Collective."""
+    return from_entries(comm, target, source, (operator.entries() for operator in operators))
+
+
+def from_entries(
+    comm: MPI.Comm, target: Field, source: Field, parts: Iterable[list[Entries] | None]
+) -> "PETSc.Mat | None":
+    """The sum of all ranks' blocks, which it consumes; None if a part is. Collective."""
     from petsc4py import PETSc
 
     owned = IndexMap.create(private(comm), target.owned, np.empty(0))
     width = IndexMap.create(owned.comm, source.owned, np.empty(0)).starts[-1]
     # No more than two copies of the entries exist at a time.
     rows, blocks = [], []
-    for operator in operators:
-        if (entries := operator.entries()) is None:
+    for entries in parts:
+        if entries is None:
             return None
         while entries:
             arrived, block = _to_owners(owned, *_expand(entries.pop(), width))

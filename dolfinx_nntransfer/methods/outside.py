@@ -15,6 +15,7 @@ from dolfinx_nntransfer.spaces.meshes import MeshArrays
 
 # Distances are measured for about this many points per rank, to name one that is far out.
 _EXAMPLES = 64
+ADVICE = 'Pass outside="keep", outside="nearest" or a number to fill in, like outside=0.0.'
 
 
 def count_distinct(comm: MPI.Comm, mesh: MeshArrays, x: np.ndarray) -> int:
@@ -45,8 +46,6 @@ def refuse(
     points: Queries,
     count: int,
     advice: str,
-    whose: str = "target",
-    mesh: str = "source",
 ) -> None:
     """Raise on every rank, naming one of the points and its distance. Collective."""
     points = points.take(np.arange(0, len(points.x), len(points.x) // _EXAMPLES + 1))
@@ -56,6 +55,6 @@ def refuse(
         for i in np.flatnonzero(distances == farthest):
             where = ", ".join(f"{coordinate:.9g}" for coordinate in points.x[i])
             raise OutsideSourceError(
-                f"{count} {whose} points lie outside the {mesh} mesh; ({where}) is "
+                f"{count} target points lie outside the source mesh; ({where}) is "
                 f"{farthest:.3g} away from it. {advice}"
             )

@@ -1,0 +1,92 @@
+"""Solving with a sub-space's mass matrix."""
+
+from mpi4py import MPI
+
+import numpy as np
+
+from dolfinx_nntransfer.geometry.blocks import Band, multiply, sum_blocks
+from dolfinx_nntransfer.parallel.communicators import reduce
+from dolfinx_nntransfer.spaces.piecewise import PiecewiseBasis, regular
+
+# Conjugate gradients stop once no dof would change by more than this share of the largest.
+_TOLERANCE = 1e-14
+# Lagrange elements need under a hundred steps on any mesh; edge elements on needles need more.
+_MOST_STEPS = 20_000
+
+
+class MassSolver:
+    """Cell by cell for a discontinuous element, else by conjugate gradients. All is collective.
+
+    Tables have a row for each local node. In a *load*, a node's value is the sum of its rows on
+    all ranks; in a solution, each rank has the value itself.
+    """
+
+    def __init__(self, basis: PiecewiseBasis, active: np.ndarray | None = None) -> None:
+        """Over all pieces, or those of the ``active`` cells. Other nodes get zero."""
+        pieces, element = basis.pieces, basis.subspace.basis
+        self._index_map = index_map = basis.subspace.index_map
+        self._scatterer = index_map.scatterer()
+        used = slice(None) if active is None else np.flatnonzero(active[pieces.cells])
+        masses, which, volumes = basis.masses(), basis.which[used], pieces.volumes[used, None, None]
+        nodes, self._inverse, self._matrix = basis.nodes[used], None, None
+        if element.broken and not element.constant:
+            firsts = np.flatnonzero(np.diff(pieces.cells[used], prepend=-1))
+            if len(firsts) == len(nodes):
+                inverses = np.linalg.inv(masses).take(which, 0) / volumes
+            else:
+                inverses = np.linalg.inv(np.add.reduceat(masses.take(which, 0) * volumes, firsts))
+            nodes = nodes.take(firsts, 0)
+            starts = np.arange(nodes.size + 1) * nodes.shape[1]
+            columns = nodes.repeat(nodes.shape[1], 0).ravel()
+            self._inverse = [Band(nodes.ravel(), starts, columns, inverses.ravel())]
+            return
+        local = masses.take(which, 0)
+        local *= volumes
+        self._matrix = [sum_blocks(regular(nodes, local), nodes, basis.create_work(0))]
+        diagonal = np.bincount(nodes.ravel(), local.diagonal(0, 1, 2).ravel(), index_map.size)
+        diagonal = self.collect(diagonal[:, None].astype(float))
+        self._scales = np.divide(1, diagonal, np.zeros_like(diagonal), where=diagonal > 0)
+
+    def collect(self, load: np.ndarray) -> np.ndarray:
+        """Give every rank the sums of a load, in place."""
+        self._scatterer.accumulate(load)
+        self._scatterer.update(load)
+        return load
+
+    def __call__(self, load: np.ndarray, sizes: np.ndarray | float = 0.0) -> np.ndarray:
+        """The solution, to rounding of its own size, or of each column's ``sizes`` if larger."""
+        load = self.collect(load)
+        if self._inverse is not None:
+            solution = multiply(self._inverse, load, len(load))
+            self._scatterer.update(solution)
+            return solution
+        sizes = np.broadcast_to(sizes, load.shape[1])
+        return np.hstack([self._iterate(load[:, [c]], size) for c, size in enumerate(sizes)])
+
+    def _iterate(self, residual: np.ndarray, size: float) -> np.ndarray:
+        """Conjugate gradients for one column, preconditioned by the diagonal."""
+        assert self._matrix is not None
+        comm, owned = self._index_map.comm, slice(self._index_map.owned)
+        solution, direction, before = np.zeros_like(residual), np.zeros_like(residual), 1.0
+        unit = float(reduce(comm, np.abs(self._scales * residual).max(initial=0), MPI.MAX))
+        if not 0 < unit < np.inf:
+            return solution + unit
+        residual /= unit
+        for _ in range(_MOST_STEPS):
+            change = self._scales * residual
+            largest = reduce(comm, max(change.max(initial=0), -change.min(initial=0)), MPI.MAX)
+            if largest <= _TOLERANCE * max(1, size / unit):
+                return unit * solution
+            product = float(reduce(comm, np.vdot(change[owned], residual[owned])))
+            direction *= product / before
+            direction += change
+            image, before = self.collect(multiply(self._matrix, direction, len(residual))), product
+            step = product / reduce(comm, np.vdot(direction[owned], image[owned]))
+            solution += step * direction
+            residual -= step * image
+        raise ValueError("conserve=True cannot solve with the mass matrix: the cells are too thin")
+
+
+def largest_magnitudes(comm: MPI.Comm, table: np.ndarray) -> np.ndarray:
+    """For each column, over all ranks. Collective."""
+    return reduce(comm, [np.abs(column).max(initial=0) for column in table.T], MPI.MAX)
