@@ -5,6 +5,7 @@ nav:
   - install.md
   - migration.md
   - spaces.md
+  - projection.md
   - coupling.md
   - restart.md
   - models.md

@@ -4,21 +4,15 @@ import numpy as np
 import pytest
 from dolfinx import mesh
 from problems import (
-    DG0,
-    DG1,
     P1,
     P2,
-    UNSET,
-    ball,
     box,
     boxes,
     centres,
     cliff,
     error,
     field,
-    integral,
     local_cells,
-    mapped,
     peak,
     plane,
     ripple,

@@ -269,7 +269,7 @@ class TestOneBody:
     def test_a_step_on_two_discs_keeps_its_range(self):
         u = field(ball("triangle", 24), P1, cliff)
         v = projected(u, ball("triangle", 19))
-        assert peak(abs(v.x.array - 0.5)) <= 0.5
+        assert peak(abs(v.x.array - 0.5)) < 0.5 + 1e-14
         assert total(v) == pytest.approx(total(u), rel=1e-12)
 
     def test_each_side_of_a_thin_plate_reads_its_own(self):

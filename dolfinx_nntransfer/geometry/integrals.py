@@ -45,7 +45,8 @@ class Integrator:
         starts, columns = np.zeros_like(cuts.pairs), np.empty(slots.size + 1, np.int32)
         _merge_columns(cuts, self._columns, self._places, slots, starts, columns)
         values = np.zeros((starts[-1], target.size))
-        _integrate(cuts, volumes, slots, self._dim, target, source, self._rule, self._lanes, values)
+        _integrate(cuts, slots, self._dim, target, source, self._rule, self._lanes, values)
+        values *= volumes.repeat(np.diff(starts))[:, None]
         return Blocks(starts, columns[: starts[-1]], values)
 
 
@@ -80,7 +81,6 @@ def _merge_columns(
 @kernel
 def _integrate(
     cuts: Cuts,
-    volumes: np.ndarray,
     slots: np.ndarray,
     dim: int,
     target: Recursion,
@@ -91,9 +91,6 @@ def _integrate(
 ) -> None:
     """values[slots[pair, a], b] += the integral of source monomial a times target monomial b."""
     count = cuts.fragments[len(slots)]
-    for i in range(len(volumes)):
-        for fragment in range(cuts.fragments[cuts.pairs[i]], cuts.fragments[cuts.pairs[i + 1]]):
-            cuts.weights[fragment] *= volumes[i]
     pair = 0
     for first in range(0, count, _LANES):
         last, at = min(first + _LANES, count), pair
@@ -110,9 +107,9 @@ def _integrate(
 
 
 @helper
-def _load(vertices: np.ndarray, frame: np.ndarray, lanes: np.ndarray, lane: int) -> None:
+def _load(vertices: np.ndarray, frame: np.ndarray, lanes: np.ndarray, at: int) -> None:
     """Put a fragment's vertices into a lane, in the coordinates of both simplices."""
-    lane = np.uint64(lane)
+    lane = np.uint64(at)
     for v in range(4):
         a, b, c, d = vertices[v, 0], vertices[v, 1], vertices[v, 2], vertices[v, 3]
         lanes[0, v, lane], lanes[1, v, lane], lanes[2, v, lane], lanes[3, v, lane] = a, b, c, d

@@ -80,9 +80,9 @@ def _find(
             node = np.int64(stack[depth])
             child = other.links[node, 0]
             if other.links[node, 1] < 0:
-                for node in range(child, child + 2):
-                    stack[depth] = node
-                    depth += _meet(hull, _box(other.hulls, node))
+                for either in range(child, child + 2):
+                    stack[depth] = either
+                    depth += _meet(hull, _box(other.hulls, either))
                 continue
             for at in members(other, node):
                 if end + count + 1 >= len(near):

@@ -15,7 +15,6 @@ from dolfinx_nntransfer.spaces.piecewise import PiecewiseBasis
 from dolfinx_nntransfer.spaces.subspaces import SubSpace
 
 
-
 def mixed_mass_entries(
     comm: MPI.Comm, target: MeshArrays, source: MeshArrays, pairings: list[Pairing]
 ) -> list[Entries]:

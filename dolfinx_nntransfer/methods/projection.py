@@ -32,7 +32,7 @@ class Projection(Operator):
             )
         basis, sources = overlay.bases[target], [part.source for part in parts]
         self._values, self._solve = basis.values, MassSolver(basis, coverage.active)
-        self._fields = [overlay.fields[source] for source in sources]
+        self._enrichments = [overlay.fields[source] for source in sources]
         self._matrices = [overlay.matrices[target, source] for source in sources]
         self._totals = [SourceTotals.create(supermesh, coverage, source) for source in sources]
         self._scatterers = [source.index_map.scatterer() for source in sources]
@@ -48,7 +48,7 @@ class Projection(Operator):
             self._redistribute = Redistribution(
                 setup.target, target, cells, self._balance, self._solve
             )
-            averages = basis.degree == 0 and all(f.lattice.degree == 0 for f in self._fields)
+            averages = basis.degree == 0 and all(f.lattice.degree == 0 for f in self._enrichments)
             if settings.limit and not averages:  # Means of constants are within their range.
                 self._bounding = Bounding(overlay, pairing)
 
@@ -73,7 +73,7 @@ class Projection(Operator):
         extension, dropped = np.zeros((points, *filled.shape[1:])), np.zeros_like(goals)
         fields = []
         for part, enrich, matrix, totals in zip(
-            self._parts, self._fields, self._matrices, self._totals
+            self._parts, self._enrichments, self._matrices, self._totals
         ):
             owned = np.require(part.source.read(array), dtype, ["C", "W"]).view(np.float64)
             fields.append(field := enrich(owned, tally.totals[part.source]))
@@ -107,7 +107,7 @@ class Projection(Operator):
         table = self._solve(load)
         extension = self._extended.transpose(table)
         for part, enrich, matrix, totals, scatterer in zip(
-            self._parts, self._fields, self._matrices, self._totals, self._scatterers
+            self._parts, self._enrichments, self._matrices, self._totals, self._scatterers
         ):
             source, owned = part.source, slice(part.source.index_map.owned)
             load = enrich.transpose(self._to_source(part, matrix.transpose(table)))
