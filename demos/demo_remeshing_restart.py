@@ -91,14 +91,13 @@ class Ring:
 
 # ## The restart
 #
-# One call for each Function, whatever its space. The dissipated energy must stay positive and keep
-# its total, and we say so.
+# One call takes a list of Functions, whatever their spaces. The dissipated energy must stay
+# positive and keep its total, and we say so.
 
 
 def restart(old, size, model):
     new = Ring(size)
-    nnt.interpolate_nonmatching(new.w, old.w, model=model)
-    nnt.interpolate_nonmatching(new.q, old.q, model=model)
+    nnt.interpolate_nonmatching([new.w, new.q], [old.w, old.q], model=model)
     nnt.interpolate_nonmatching(
         new.dissipated, old.dissipated, model=model, bounds=(0, None), conserve=True
     )

@@ -152,7 +152,7 @@ def draw_cells(ax, u, title, **style):
         values = values[below][:, faces].reshape(-1, 3)
         back_to_front = np.argsort(corners[:, :, 2].mean(1))
         corners, values = corners[back_to_front], values[back_to_front]
-    style = {"array": values.mean(1), "edgecolors": "face", "linewidths": 0.25, **style}
+    style = {"array": values.mean(1), "edgecolors": "face", "linewidths": 0.8, **style}
     cells = ax.add_collection(PolyCollection(corners[:, :, :2], **style))
     ax.margins(0)
     ax.autoscale_view()
@@ -162,7 +162,7 @@ def draw_cells(ax, u, title, **style):
 
 def draw_mesh(ax, domain, title):
     u = fem.Function(fem.functionspace(domain, ("Lagrange", 1)))
-    draw_cells(ax, u, title, array=None, facecolors="white", edgecolors="black")
+    draw_cells(ax, u, title, array=None, facecolors="white", edgecolors="black", linewidths=0.25)
 
 
 def draw_points(ax, u):

@@ -91,8 +91,8 @@ class TestTransform:
 
 
 class TestLists:
-    @pytest.mark.parametrize("reuse", [False, True])
-    def test_each_field_gets_what_it_would_alone(self, reuse):
+    @pytest.mark.parametrize(("reuse", "conserve"), [(False, False), (True, False), (True, True)])
+    def test_each_field_gets_what_it_would_alone(self, reuse, conserve):
         a, b = boxes("triangle", 10)
         mapped(b, lambda x: x + np.array([[0.3], [0], [0]]))
         taylor_hood = mixed_element([element("P", "triangle", k) for k in (2, 1)])
@@ -108,6 +108,7 @@ class TestLists:
         old = [field(a, of, f, kind) for (_, of, f), kind in zip(parts, kinds)]
         new = [field(b, to, dtype=kind) for (to, *_), kind in zip(parts, kinds)]
         alone, options = [v.copy() for v in new], {"outside": "keep", "limit": False}
+        options["conserve"] = conserve
         data = {"interpolation_data": nnt.create_interpolation_data(*spaces(new, old), **options)}
         reports = nnt.interpolate_nonmatching(new, old, **(data if reuse else options))
         for u, v, w, report in zip(old, new, alone, reports, strict=True):
@@ -115,6 +116,7 @@ class TestLists:
             assert peak(abs(v.x.array - w.x.array)) < 1e-5
             assert report.num_outside == expected.num_outside > 0
             assert (report.outside == expected.outside).all()
+            assert report.dropped == (pytest.approx(expected.dropped) if conserve else None)
 
     def test_the_parts_of_one_mixed_function_are_all_written(self):
         a, b = boxes("triangle", 5)

@@ -12,6 +12,7 @@ pytest.importorskip("matplotlib")
 import demo_adaptive_heat
 import demo_coupled_solvers
 import demo_heat_exchange
+import demo_refinement
 import demo_remeshing_restart
 
 pytestmark = pytest.mark.skipif(
@@ -45,6 +46,15 @@ def test_adaptive_heat_in_3d(run):
     errors = run(demo_adaptive_heat, "--dim 3 --nodes 700 --steps 2", "adaptive_heat_3d.png")
     assert errors["nntransfer"][-1] < 0.15
     assert errors["dolfinx"][-1] > 1.2 * errors["nntransfer"][-1]
+
+
+def test_refinement(run):
+    files = "refinement.png", "refinement/fields.pvd"
+    errors = run(demo_refinement, "--nodes 500 --steps 12 --dt 0.008", *files)
+    for name, theirs in errors["dolfinx"].items():
+        assert errors["default"][name] < 1.03 * theirs
+        assert errors["conserve=True"][name] < 1.03 * theirs
+    assert errors["conserve=True"]["dose"] < 0.85 * errors["dolfinx"]["dose"]
 
 
 def test_coupled_solvers(run):

@@ -84,6 +84,28 @@ def test_a_normal_derivative_is_read_on_the_boundary(cell):
     assert peak(abs(flux[:, 0] - gradient[axes, rows] * (2 * ends - 1))) < 1e-9
 
 
+@pytest.mark.parametrize("cell", ["triangle", "tetrahedron"])
+def test_the_traction_on_part_of_a_face_arrives_whole(cell):
+    fluid, dim = box(cell, 4), dimension(cell)
+    solid = mapped(box(cell, 3, 1), lambda x: [x[0] + 1, x[1] / 2])
+    u = field(fluid, P2, ripple)
+    traction = ufl.exp(u) * ufl.FacetNormal(fluid) + ufl.grad(u)
+
+    def covered(m):
+        return mesh.locate_entities_boundary(
+            m, dim - 1, lambda x: np.isclose(x[0], 1) & (x[1] < 0.51)
+        )
+
+    face, facets = mesh.create_submesh(solid, dim - 1, covered(solid))[0], np.sort(covered(fluid))
+    v = field(face, (*P1, (dim,)))
+    report = nnt.interpolate_nonmatching(v, traction, conserve=True)
+    ds = ufl.ds(fluid, subdomain_data=mesh.meshtags(fluid, dim - 1, facets, 1))
+    for i in range(dim):
+        arrived = integral(v[i], face)
+        assert arrived == pytest.approx(total(traction[i] * ds(1)), abs=1e-11)
+        assert arrived + report.dropped[i] == pytest.approx(total(traction[i] * ds), abs=1e-11)
+
+
 def test_facet_tags_choose_the_face_that_is_read():
     a = box("triangle", 4)
     facets = mesh.locate_entities_boundary(a, 1, lambda x: np.isclose(x[0], 1))

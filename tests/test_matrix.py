@@ -9,7 +9,7 @@ from basix import LagrangeVariant
 from basix.ufl import element, mixed_element, quadrature_element
 from dolfinx import fem, mesh
 from dolfinx.fem.petsc import assemble_matrix
-from problems import P1, P2, WORLD, box, boxes, centres, field, local_cells, mapped, peak
+from problems import DG0, P1, P2, WORLD, box, boxes, centres, field, local_cells, mapped, peak
 
 import dolfinx_nntransfer as nnt
 
@@ -56,7 +56,8 @@ def assert_one_linear_map(a, b, pair, **options):
     nnt.interpolate_nonmatching(v, u, interpolation_data=data)
     data.apply_transpose(back, weights)
     # The matrix is the linear part of a transfer with a limiter and bounds too.
-    A = nnt.create_interpolation_data(*spaces, bounds=(0, 1), **options).matrix()
+    bounds = (0, 1) if pair[1] == P1 else None
+    A = nnt.create_interpolation_data(*spaces, bounds=bounds, **options).matrix()
     x, y = A.createVecs()
     tolerance = 1e-5 if options.get("model", True) else 1e-9  # Weights are single precision.
     assert peak(abs(times(A.mult, x, u, y) - owned(v))) < tolerance * peak(abs(owned(v)))
@@ -67,19 +68,22 @@ def assert_one_linear_map(a, b, pair, **options):
     A.destroy()
 
 
-@pytest.mark.parametrize("options", [{}, {"model": None}], ids=["network", "none"])
+@pytest.mark.parametrize(
+    "options", [{}, {"model": None}, {"conserve": True}], ids=["network", "none", "conserve"]
+)
 @pytest.mark.parametrize("pair", PAIRS.values(), ids=list(PAIRS))
 def test_the_transfer_the_matrix_and_the_transpose_agree(pair, options):
     assert_one_linear_map(*boxes("triangle", 8), pair, **options)
 
 
+@pytest.mark.parametrize("conserve", [False, True])
 @pytest.mark.parametrize("outside", ["keep", "nearest", 0.0])
 @pytest.mark.parametrize("name", ["P1", "RT2"])
-def test_they_agree_on_some_cells_of_a_partial_overlap(name, outside):
+def test_they_agree_on_some_cells_of_a_partial_overlap(name, outside, conserve):
     a, b = boxes("triangle", 8)
     cells = local_cells(b)[centres(b)[1] < 0.6]
     mapped(b, lambda x: [x[0] + 0.4])
-    assert_one_linear_map(a, b, PAIRS[name], cells=cells, outside=outside)
+    assert_one_linear_map(a, b, PAIRS[name], cells=cells, outside=outside, conserve=conserve)
 
 
 def test_the_transpose_takes_lists_complex_values_and_other_communicators():
@@ -103,12 +107,16 @@ def test_rows_sum_to_one_where_dofs_are_values_at_points(name):
     assert gap > 0.5 if name == "RT2" else gap < 1e-12
 
 
-def test_rows_beyond_the_source_are_empty():
+@pytest.mark.parametrize("conserve", [False, True])
+def test_a_fill_value_is_no_part_of_the_matrix(conserve):
     V_from = fem.functionspace(box("triangle", 8), P1)
-    V_to = fem.functionspace(mapped(box("triangle", 4), lambda x: [x[0] + 0.5]), P1)
-    sums = nnt.create_interpolation_data(V_to, V_from, outside=3.0).matrix().getRowSum().array
-    inside = V_to.tabulate_dof_coordinates()[: len(sums), 0] < 1.01
-    np.testing.assert_allclose(sums, inside, atol=1e-12)
+    V_to = fem.functionspace(mapped(box("triangle", 4), lambda x: [x[0] + 0.5]), DG0)
+    A = nnt.create_interpolation_data(V_to, V_from, outside=3.0, conserve=conserve).matrix()
+    ones, sums = A.createVecs()
+    ones.set(1)
+    A.mult(ones, sums)
+    inside = V_to.tabulate_dof_coordinates()[: len(sums.array), 0] < 1
+    assert peak(abs(sums.array - inside)) < 1e-10
 
 
 def test_without_a_model_it_is_the_prolongation_of_multigrid():
