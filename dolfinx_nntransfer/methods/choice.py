@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from dolfinx_nntransfer.methods.flux_balance import FluxBalance, carries_fluxes
 from dolfinx_nntransfer.methods.interpolation import create_interpolations
 from dolfinx_nntransfer.methods.operator import Operator, Pairing, Setup
 from dolfinx_nntransfer.methods.overlay import Overlay
@@ -12,5 +13,5 @@ def create_operators(setup: Setup, pairings: list[Pairing]) -> Sequence[Operator
     """An operator for each pairing. Collective."""
     if setup.settings.conserve:
         overlay = Overlay(setup, pairings)
-        return [Projection(overlay, pairing) for pairing in pairings]
+        return [(FluxBalance if carries_fluxes(p) else Projection)(overlay, p) for p in pairings]
     return create_interpolations(setup, pairings)

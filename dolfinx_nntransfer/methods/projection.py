@@ -106,17 +106,21 @@ class Projection(Operator):
         load, goals = self._balance.transpose(load.view(np.float64))
         table = self._solve(load)
         extension = self._extended.transpose(table)
-        for part, enrich, matrix, totals, scatterer in zip(
-            self._parts, self._enrichments, self._matrices, self._totals, self._scatterers
-        ):
-            source, owned = part.source, slice(part.source.index_map.owned)
-            load = enrich.transpose(self._to_source(part, matrix.transpose(table)))
-            load += totals.kept.transpose(self._to_source(part, goals))
-            scatterer.accumulate(load)
+        for i, part in enumerate(self._parts):
+            coefficients = self._to_source(part, self._matrices[i].transpose(table))
+            load = self._enrichments[i].transpose(coefficients)
+            load += self._totals[i].kept.transpose(self._to_source(part, goals))
             if self._extension is not None:
-                load[owned] += self._extension.transpose(source, self._to_source(part, extension))
-            added = np.ascontiguousarray(load[owned]).view(rows.dtype)
-            source.write(array, owned, source.read(array) + added)
+                added = self._extension.transpose(part.source, self._to_source(part, extension))
+                load[: len(added)] += added
+            self._add_to_source(i, load, array)
+
+    def _add_to_source(self, i: int, load: np.ndarray, array: np.ndarray) -> None:
+        """Add a load on the source of component map i to the owned dofs in ``array``."""
+        source = self._parts[i].source
+        self._scatterers[i].accumulate(load)
+        added = np.ascontiguousarray(load[: source.index_map.owned]).view(array.dtype)
+        source.write(array, slice(len(added)), source.read(array) + added)
 
     def _to_target(self, part: ComponentMap, values: np.ndarray) -> np.ndarray:
         return _pick(values, part.source, part.of, self.target, part.to)

@@ -9,7 +9,7 @@ import numpy as np
 
 from dolfinx_nntransfer.geometry import monomials
 from dolfinx_nntransfer.geometry.adjacency import AdjacencyList
-from dolfinx_nntransfer.geometry.blocks import Band, multiply
+from dolfinx_nntransfer.geometry.blocks import Band, multiply, sum_blocks
 from dolfinx_nntransfer.geometry.integrals import Integrator
 from dolfinx_nntransfer.geometry.overlaps import Batch, Delivery, Overlaps
 from dolfinx_nntransfer.parallel.communicators import reduce
@@ -109,6 +109,25 @@ class Supermesh:
     def partners(self) -> "Partners":
         """Which pieces overlap."""
         return Partners(self._partners, self._overlaps.sources, len(self.target.cells))
+
+    def moments(self, degree: int, source_degree: int) -> MixedMass:
+        """The matrix between the monomials of all target pieces and those of all source pieces."""
+        dim, overlaps = self.target.dim, self._overlaps
+        terms, others = (len(monomials.exponents(dim, d)) for d in (degree, source_degree))
+        numbers = np.arange(overlaps.sources.size * others, dtype=np.int32).reshape(-1, others)
+        points, columns = overlaps.deliver(numbers, numbers.size)
+        size = terms * len(self.target.cells)
+
+        def create() -> Callable[[Batch], Band]:
+            integrate = Integrator(dim, degree, source_degree, columns)
+            work = np.full(max(size, points.exchange.size), -1, np.int32)
+            return lambda batch: sum_blocks(
+                integrate(batch.cuts, self.target.volumes[batch.targets]),
+                terms * batch.targets[:, None] + np.arange(terms, dtype=np.int32),
+                work,
+            )
+
+        return MixedMass(overlaps.map(create), points, size, 1)
 
     def target_moments(self, pieces: np.ndarray, degree: int) -> np.ndarray:
         """The integrals of some target pieces' monomials over their covered parts."""

@@ -19,6 +19,9 @@ class MassSolver:
 
     Tables have a row for each local node. In a *load*, a node's value is the sum of its rows on
     all ranks; in a solution, each rank has the value itself.
+
+    Attributes:
+        scales: (local nodes, 1): one over the diagonal, unless the element is discontinuous.
     """
 
     def __init__(self, basis: PiecewiseBasis, active: np.ndarray | None = None) -> None:
@@ -45,7 +48,7 @@ class MassSolver:
         self._matrix = [sum_blocks(regular(nodes, local), nodes, basis.create_work(0))]
         diagonal = np.bincount(nodes.ravel(), local.diagonal(0, 1, 2).ravel(), index_map.size)
         diagonal = self.collect(diagonal[:, None].astype(float))
-        self._scales = np.divide(1, diagonal, np.zeros_like(diagonal), where=diagonal > 0)
+        self.scales = np.divide(1, diagonal, np.zeros_like(diagonal), where=diagonal > 0)
 
     def collect(self, load: np.ndarray) -> np.ndarray:
         """Give every rank the sums of a load, in place."""
@@ -68,12 +71,12 @@ class MassSolver:
         assert self._matrix is not None
         comm, owned = self._index_map.comm, slice(self._index_map.owned)
         solution, direction, before = np.zeros_like(residual), np.zeros_like(residual), 1.0
-        unit = float(reduce(comm, np.abs(self._scales * residual).max(initial=0), MPI.MAX))
+        unit = float(reduce(comm, np.abs(self.scales * residual).max(initial=0), MPI.MAX))
         if not 0 < unit < np.inf:
             return solution + unit
         residual /= unit
         for _ in range(_MOST_STEPS):
-            change = self._scales * residual
+            change = self.scales * residual
             largest = reduce(comm, max(change.max(initial=0), -change.min(initial=0)), MPI.MAX)
             if largest <= _TOLERANCE * max(1, size / unit):
                 return unit * solution
