@@ -43,6 +43,7 @@ class Bins(NamedTuple):
 class Window(NamedTuple):
     """The x in a box for which Y = matrix (x - origin) + shift has 0 <= Y <= ends, d . Y <= top."""
 
+    dim: int  # Only so many entries of Y count.
     low: Vector
     high: Vector
     matrix: Matrix
@@ -71,8 +72,10 @@ def create_bins(points: np.ndarray, chosen: np.ndarray, shape: np.ndarray) -> Bi
 @helper
 def _bin(bins: Bins, grid: int, axis: int, x: float) -> int:
     """The bin along one axis that is nearest to a coordinate."""
+    if bins.sizes[grid, axis] == 1:
+        return 0
     place = (x - bins.frames[grid, 0, axis]) * bins.frames[grid, 3, axis]
-    return min(int(min(max(place, 0.0), 2.0**40)), bins.sizes[grid, axis] - 1)
+    return int(min(max(place, 0.0), bins.sizes[grid, axis] - 1.0))
 
 
 @helper
@@ -92,7 +95,7 @@ def _lay_out(points: np.ndarray, shape: np.ndarray, bins: Bins, grid: int) -> No
     for a in range(3):
         count = bins.sizes[grid, a] = max(int(frame[2, a] / longest / width), 1)
         frame[2, a] = (high[a] - low[a]) / count
-        frame[3, a] = 1 / frame[2, a] if count > 1 else 0.0
+        frame[3, a] = 1 / frame[2, a]
 
 
 @kernel
@@ -147,10 +150,8 @@ def points_in(bins: Bins, window: Window, stack: np.ndarray, places: np.ndarray)
     A few points beyond the window's box may be among them. ``stack`` has room for all grids.
     """
     low, high, starts = window.low, window.high, bins.starts
-    stack[0], depth, count = 0, 1, np.uint64(0)
-    while depth:
-        depth -= 1
-        grid = np.uint64(stack[depth])
+    grid, depth, count = np.uint64(0), 0, np.uint64(0)
+    while True:
         i0, i1 = _bin(bins, grid, 0, low[0]), _bin(bins, grid, 0, high[0]) + 1
         j0, j1 = _bin(bins, grid, 1, low[1]), _bin(bins, grid, 1, high[1]) + 1
         k0, k1 = _bin(bins, grid, 2, low[2]), _bin(bins, grid, 2, high[2]) + 1
@@ -170,9 +171,13 @@ def points_in(bins: Bins, window: Window, stack: np.ndarray, places: np.ndarray)
                         if finer and meets(bins, finer, low, high):
                             stack[depth], depth = finer, depth + 1
                     for place in range(np.uint64(start), np.uint64(stop)):
-                        places[count] = place
-                        count += np.uint64(_holds(window, row(bins.x, place)))
-    return int(np.int64(count))
+                        if _holds(window, row(bins.x, place)):
+                            places[count] = place
+                            count += np.uint64(1)
+        if not depth:
+            return int(np.int64(count))
+        depth -= 1
+        grid = np.uint64(stack[depth])
 
 
 @helper
@@ -182,11 +187,10 @@ def _coordinates(window: Window, x: Vector) -> Vector:
 
 @helper
 def _holds(window: Window, x: Vector) -> bool:
-    Y, ends = _coordinates(window, x), window.ends
-    above = min(
-        ends[0] - Y[0], ends[1] - Y[1], ends[2] - Y[2], window.top - dot(window.diagonal, Y)
-    )
-    return min(Y[0], Y[1], Y[2], above) >= 0
+    Y, least, left = _coordinates(window, x), np.inf, window.top
+    for a in range(window.dim):
+        least, left = min(least, Y[a], window.ends[a] - Y[a]), left - window.diagonal[a] * Y[a]
+    return min(least, left) >= 0
 
 
 @helper

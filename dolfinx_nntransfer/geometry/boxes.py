@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dolfinx_nntransfer.geometry.pullback import Cells
+from dolfinx_nntransfer.geometry.pullback import Cells, node_count
 from dolfinx_nntransfer.geometry.vectors import (
     Vector,
     absolute,
@@ -54,7 +54,7 @@ def bulge(cells: Cells, cell: int) -> Vector:
     """A bound on how far a curved cell is from the straight one, along each axis."""
     x, nodes, reference = cells
     largest = (0.0, 0.0, 0.0)
-    for m in range(len(reference.bulge)):
+    for m in range(node_count(cells) - reference.corners):
         total = (0.0, 0.0, 0.0)
         for j in range(1, nodes.shape[1]):
             offset = subtract(row(x, nodes[cell, j]), row(x, nodes[cell, 0]))

@@ -43,7 +43,7 @@ def cell_key(keys: np.ndarray, vertices: np.ndarray, cell: int, corners: int) ->
     """A cell's key, from those of its vertices in any order."""
     total = np.uint64(0)
     for j in range(corners):
-        total += keys[vertices[cell, j]]
+        total += keys[np.uint32(vertices[np.uint64(cell), j])]
     return mix(total)
 
 

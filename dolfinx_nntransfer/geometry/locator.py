@@ -109,10 +109,10 @@ class _Offers:
 class Locator:
     """Point location among the cells that the ranks own. Every call is collective."""
 
-    def __init__(self, space: Searchable, nodes: IndexMap, gdim: int, magnitude: float) -> None:
-        """``nodes`` numbers the geometry nodes; no coordinate is larger than ``magnitude``."""
+    def __init__(self, space: Searchable, nodes: IndexMap, gdim: int) -> None:
+        """``nodes`` numbers the geometry nodes."""
         self._space, self._nodes, self._comm = space, nodes, nodes.comm
-        self._gdim, self._magnitude, self._shape = gdim, magnitude, typical_shape(space.cells)
+        self._gdim, self._shape = gdim, typical_shape(space.cells)
         self._router = None
         if self._comm.size > 1:
             outline = create_tree(covering_boxes(space.cells, _DIVISIONS))
@@ -146,7 +146,7 @@ class Locator:
     def _find(self, queries: Queries, rule: Rule, nearest: bool) -> _Offers:
         """Ask first for cells that hold the points, then for the boundary near the others."""
         space, offers = self._space._replace(rounding=rule.rounding), _Offers(self._comm, queries)
-        noise = 4 * (rule.rounding + RESOLUTION) * self._magnitude
+        noise = 4 * (rule.rounding + RESOLUTION) * space.magnitude
 
         def holding(guests: Queries) -> tuple[Placement, np.ndarray]:
             found = search(space, guests, self._shape, self._comm.size > 1, bool(offers.made))

@@ -39,6 +39,33 @@ def create_work(reference: Reference) -> np.ndarray:
     return np.zeros((sum(reference.to_powers.shape), 3))
 
 
+def cell_kind(reference: Reference) -> tuple:
+    """An argument whose type makes numba compile a kernel for one kind of cell; see `of_kind`."""
+    straight = reference.affine or reference.multilinear
+    return (0,) * reference.dim, (0,) * (reference.corners if straight else 1)
+
+
+@helper
+def of_kind(cells: Cells, kind: tuple) -> Cells:
+    """The same cells, with constants for which the compiler unrolls loops and drops branches."""
+    dim, straight, r = len(kind[0]), len(kind[1]) > 1, cells.reference
+    corners, affine = len(kind[1]) if straight else r.corners, len(kind[1]) == dim + 1
+    diagonal = (1.0, 1.0 * (dim > 1), 1.0 * (dim > 2)) if affine else r.diagonal
+    diagonal = (0.0, 0.0, 0.0) if straight and not affine else diagonal
+    return Cells(
+        cells.x,
+        cells.nodes,
+        Reference(dim, affine, straight and not affine, corners, r.midpoint, diagonal, *r[6:]),
+    )
+
+
+@helper
+def node_count(cells: Cells) -> int:
+    """The number of nodes of a cell."""
+    reference = cells.reference
+    return reference.corners if reference.affine or reference.multilinear else cells.nodes.shape[1]
+
+
 @helper
 def load(cells: Cells, cell: int, work: np.ndarray) -> Vector:
     """Put the coefficients of a cell's map into ``work``, and return its first node."""
@@ -49,13 +76,13 @@ def load(cells: Cells, cell: int, work: np.ndarray) -> Vector:
                 row(cells.x, np.uint32(cells.nodes[cell, m + 1])), first
             )
         return first
-    terms = len(reference.powers)
-    for j in range(1, cells.nodes.shape[1]):
+    terms = reference.corners if reference.multilinear else len(reference.powers)
+    for j in range(1, node_count(cells)):
         node = subtract(row(cells.x, np.uint32(cells.nodes[cell, j])), first)
         work[terms + j, 0], work[terms + j, 1], work[terms + j, 2] = node
     for m in range(terms):
         total = (0.0, 0.0, 0.0)
-        for j in range(np.uint64(1), np.uint64(cells.nodes.shape[1])):
+        for j in range(np.uint64(1), np.uint64(node_count(cells))):
             total = add(total, reference.to_powers[m, j], row(work, np.uint64(terms) + j))
         work[m, 0], work[m, 1], work[m, 2] = total
     return first
@@ -109,9 +136,33 @@ def push_forward(reference: Reference, work: np.ndarray, X: Vector) -> tuple[Vec
 
 
 @helper
+def linearise(cells: Cells, cell: int, work: np.ndarray) -> tuple[Vector, Vector, Matrix]:
+    """A cell's first node, and `push_forward` at its midpoint. Loads it unless it is affine."""
+    reference, x, nodes, zero = cells.reference, cells.x, cells.nodes, (0.0, 0.0, 0.0)
+    if not reference.affine:
+        first = load(cells, cell, work)
+        return (first, *push_forward(reference, work, reference.midpoint))
+    first = row(x, np.uint32(nodes[cell, 0]))
+    tangents = (
+        subtract(row(x, np.uint32(nodes[cell, 1])), first),
+        subtract(row(x, np.uint32(nodes[cell, 2])), first) if reference.dim > 1 else zero,
+        subtract(row(x, np.uint32(nodes[cell, 3])), first) if reference.dim > 2 else zero,
+    )
+    return first, combine(tangents, reference.midpoint), tangents
+
+
+@helper
 def excess(reference: Reference, X: Vector) -> float:
     """How far X is beyond the reference cell; negative inside."""
     worst = -np.inf
+    if reference.affine:
+        for a in range(reference.dim):
+            worst = max(worst, -X[a])
+        return max(worst, X[0] + X[1] + X[2] - 1)
+    if reference.multilinear:
+        for a in range(reference.dim):
+            worst = max(worst, abs(X[a] - 0.5) - 0.5)
+        return worst
     for f in range(len(reference.facets)):
         worst = max(worst, dot(row(reference.facets, f), X) - reference.facets[f, 3])
     return worst

@@ -13,9 +13,12 @@ from dolfinx_nntransfer.geometry.boxes import WHOLE, cell_box
 from dolfinx_nntransfer.geometry.keys import cell_key, fraction
 from dolfinx_nntransfer.geometry.pullback import (
     Cells,
+    cell_kind,
     create_work,
     excess,
+    linearise,
     load,
+    of_kind,
     pull_back,
     push_forward,
 )
@@ -63,6 +66,7 @@ class Searchable(NamedTuple):
     keys: np.ndarray  # For each node.
     regions: np.ndarray  # For each cell.
     rounding: float  # The relative error of a coordinate.
+    magnitude: float  # No coordinate is larger.
 
 
 class Found(NamedTuple):
@@ -97,7 +101,18 @@ def search(
         chosen = order[count * first // threads : count * end // threads]
         bins, places = create_bins(queries.x, chosen, shape), np.empty(len(chosen) + 1, np.int32)
         work, stack = create_work(space.cells.reference), np.empty(len(bins.sizes), np.int32)
-        _sweep(space, queries, bins, rated, confined, work, stack, places, found)
+        _sweep(
+            space,
+            cell_kind(space.cells.reference),
+            queries,
+            bins,
+            rated,
+            confined,
+            work,
+            stack,
+            places,
+            found,
+        )
 
     if count:
         in_threads(run, threads, 1.0)
@@ -107,6 +122,7 @@ def search(
 @kernel
 def _sweep(
     space: Searchable,
+    kind: tuple,
     queries: Queries,
     bins: Bins,
     rated: bool,
@@ -117,47 +133,38 @@ def _sweep(
     found: Found,
 ) -> None:
     """Let each cell claim the points of ``bins`` that it holds; of two, the cheaper one wins."""
-    cells, reference = space.cells, space.cells.reference
+    space = Searchable(of_kind(space.cells, kind), *space[1:])
+    cells, reference, one = space.cells, space.cells.reference, (1.0, 1.0, 1.0)
     for cell in range(len(cells.nodes)):
         low, high = cell_box(cells, cell, WHOLE)
-        noise, gap = _noise(low, high, space.rounding), RESOLUTION * _size(low, high)
-        padding = add(noise, gap, (1.0, 1.0, 1.0))
-        low, high = subtract(low, padding), add(high, 1.0, padding)
-        if not meets(bins, 0, low, high):
+        extent = subtract(high, low)
+        gap = RESOLUTION * (extent[0] + extent[1] + extent[2])
+        padding = add(scale(gap + space.rounding * space.magnitude, one), _COARSEST, extent)
+        padded = subtract(low, padding), add(high, 1.0, padding)
+        if not meets(bins, 0, *padded):
             continue
-        origin = load(cells, cell, work)
-        centre, tangents = push_forward(reference, work, reference.midpoint)
+        origin, centre, tangents = linearise(cells, cell, work)
         inverse = dual(tangents, reference.dim)
-        tolerance = _tolerance(inverse, noise)
-        slack = add(_warp(reference, work, inverse), tolerance, (1.0, 1.0, 1.0))
-        start = subtract(reference.midpoint, project(inverse, centre))
-        window = Window(
-            low,
-            high,
-            inverse,
-            origin,
-            add(start, 1.0, slack),
-            add((1.0, 1.0, 1.0), 2.0, slack),
-            reference.diagonal,
-            1 + 2 * dot(reference.diagonal, slack),
-        )
+        window = _window(reference, work, padded, origin, centre, inverse)
         for at in range(points_in(bins, window, stack, places)):
             place = np.uint32(places[at])
             p, point = np.uint32(bins.order[place]), subtract(row(bins.x, place), origin)
             if space.regions[cell] != queries.regions[p]:
                 continue
             if reference.affine:
-                X = project(inverse, point)
+                X, missed = project(inverse, point), 0.0
                 residual = subtract(point, combine(tangents, X))
             else:
                 X, residual, _ = pull_back(reference, work, point, confined)
-                if not max(excess(reference, X), norm(project(inverse, residual))) <= tolerance:
+                missed = norm(project(inverse, residual))
+            beyond = max(excess(reference, X), missed)
+            if not (beyond <= RESOLUTION and dot(residual, residual) <= gap * gap):
+                noise, distance = _noise(low, high, space.rounding), norm(residual)
+                if not beyond <= _tolerance(inverse, noise):
                     continue
-            if reference.dim < 3:
-                distance = norm(residual)
                 if not distance * (distance - gap) <= dot(absolute(residual), noise):
                     continue
-            X = _clamp(reference, X)
+            X = _clamp(reference, X) if beyond > 0 else X
             if (rated or found.cells[p] >= 0) and not _wins(
                 space, queries, p, cell, X, work, found
             ):
@@ -167,8 +174,25 @@ def _sweep(
 
 
 @helper
-def _size(low: Vector, high: Vector) -> float:
-    return max(high[0] - low[0], high[1] - low[1], high[2] - low[2])
+def _window(
+    reference: Reference,
+    work: np.ndarray,
+    box: tuple[Vector, Vector],
+    origin: Vector,
+    centre: Vector,
+    inverse: Matrix,
+) -> Window:
+    """A region round a cell, from the linear part of its map, with inverse K.
+
+    The further terms c_m of the loaded map move X by at most sum_m |K c_m| extent_m.
+    """
+    shift = slack = (_COARSEST, _COARSEST, _COARSEST)
+    if not reference.affine:
+        for m in range(len(reference.extents)):
+            slack = add(slack, reference.extents[m], absolute(project(inverse, row(work, m))))
+        shift = add(subtract(reference.midpoint, project(inverse, centre)), 1.0, slack)
+    ends, top = add((1.0, 1.0, 1.0), 2.0, slack), 1 + 2 * dot(reference.diagonal, slack)
+    return Window(reference.dim, *box, inverse, origin, shift, ends, reference.diagonal, top)
 
 
 @helper
@@ -182,15 +206,6 @@ def _tolerance(inverse: Matrix, noise: Vector) -> float:
     """How far rounding may move a point, in the reference cell."""
     total = add(add(absolute(inverse[0]), 1.0, absolute(inverse[1])), 1.0, absolute(inverse[2]))
     return min(RESOLUTION + dot(total, noise), _COARSEST)
-
-
-@helper
-def _warp(reference: Reference, work: np.ndarray, inverse: Matrix) -> Vector:
-    """A bound on the error of X if the loaded map is taken for linear: sum_m |K c_m| extent_m."""
-    total = (0.0, 0.0, 0.0)
-    for m in range(0 if reference.affine else len(reference.extents)):
-        total = add(total, reference.extents[m], absolute(project(inverse, row(work, m))))
-    return total
 
 
 @helper

@@ -4,7 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dolfinx_nntransfer.geometry.pullback import Cells, create_work, load, push_forward
+from dolfinx_nntransfer.geometry.pullback import (
+    Cells,
+    cell_kind,
+    create_work,
+    linearise,
+    node_count,
+    of_kind,
+    push_forward,
+)
 from dolfinx_nntransfer.geometry.vectors import (
     Matrix,
     absolute,
@@ -32,7 +40,8 @@ class Defects(NamedTuple):
 
 def find_defects(cells: Cells, tangles: bool) -> Defects:
     """Cells that have no volume and, if asked, cells whose Jacobian changes sign."""
-    return Defects(*_find_defects(cells, tangles, create_work(cells.reference)))
+    kind, work = cell_kind(cells.reference), create_work(cells.reference)
+    return Defects(*_find_defects(cells, kind, tangles, work))
 
 
 def link_sums(cells: Cells, keys: np.ndarray) -> np.ndarray:
@@ -55,18 +64,27 @@ def _volume(m: Matrix, dim: int) -> float:
 
 
 @kernel
-def _find_defects(cells: Cells, tangles: bool, work: np.ndarray) -> tuple[int, int]:
+def _find_defects(cells: Cells, kind: tuple, tangles: bool, work: np.ndarray) -> tuple[int, int]:
     """With K the inverse Jacobian at the midpoint: |K| |x| eps >= 1, or det(K J(node)) < 0."""
+    cells = of_kind(cells, kind)
     reference, degenerate, tangled = cells.reference, -1, -1
     for cell in range(len(cells.nodes)):
-        origin = load(cells, cell, work)
-        centre, tangents = push_forward(reference, work, reference.midpoint)
+        origin, centre, tangents = linearise(cells, cell, work)
+        a, b, c = tangents
+        edges2 = dot(a, a) + dot(b, b) + dot(c, c)
+        normal = cross(a, b) if reference.dim > 1 else a
+        volume2 = dot(normal, c) ** 2 if reference.dim == 3 else dot(normal, normal)
+        doubtful = (
+            not volume2 > edges2 ** (reference.dim - 1) * (edges2 + dot(origin, origin)) * 1e-29
+        )
+        if not doubtful and (reference.affine or not tangles):
+            continue
         inverse = dual(tangents, reference.dim)
         reach = add(absolute(origin), 2.0, absolute(centre))
         a, b, c = absolute(inverse[0]), absolute(inverse[1]), absolute(inverse[2])
         if not 4e-16 * (dot(a, reach) + dot(b, reach) + dot(c, reach)) < 1:
             degenerate = cell
-        for j in range(len(reference.points) if tangles and not reference.affine else 0):
+        for j in range(node_count(cells) if tangles and not reference.affine else 0):
             a, b, c = push_forward(reference, work, row(reference.points, j))[1]
             relative = project(inverse, a), project(inverse, b), project(inverse, c)
             if _volume(relative, reference.dim) < _INVERTED:

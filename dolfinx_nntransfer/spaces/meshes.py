@@ -56,7 +56,11 @@ class MeshArrays:
         self.cell_type, self.degree = mesh.basix_cell(), self._element.embedded_superdegree
         x, nodes = np.asarray(mesh.geometry.x, np.float64), geometry_dofmap(mesh)
         in_order = (np.diff(self._order) > 0).all()
-        self.cells = Cells(x, nodes.copy() if in_order else nodes.take(self._order, 1), reference)
+        self.cells = Cells(
+            x,
+            np.require(nodes if in_order else nodes.take(self._order, 1), requirements=["C", "W"]),
+            reference,
+        )
         self.num_owned = topology.index_map(self.dim).size_local
         self.regions = np.zeros(len(self.cells.nodes), np.int32)
         self.num_regions = 1
@@ -119,8 +123,9 @@ class MeshArrays:
     def create_locator(self, regions: np.ndarray | None = None) -> Locator:
         """Point location in the whole mesh, by default with its own regions. Collective."""
         regions = self.regions if regions is None else regions
-        space = Searchable(self.owned_cells, self.keys, regions, self.rounding)
-        return Locator(space, self.node_index_map, self.gdim, float(np.abs(self.box).max()))
+        magnitude = float(np.abs(self.box).max())
+        space = Searchable(self.owned_cells, self.keys, regions, self.rounding, magnitude)
+        return Locator(space, self.node_index_map, self.gdim)
 
     def parts(self) -> Parts:
         """The owned cells, to match their vertices, edges and facets across ranks. Collective."""
@@ -206,5 +211,6 @@ def _map_points(
     for i in range(len(cells)):
         total = (0.0, 0.0, 0.0)
         for j in range(nodes.shape[1]):
-            total = add(total, weights[slots[i], j], row(x, nodes[cells[i], j]))
+            node = np.uint32(nodes[np.uint32(cells[i]), j])
+            total = add(total, weights[np.uint32(slots[i]), j], row(x, node))
         result[i, 0], result[i, 1], result[i, 2] = total

@@ -225,7 +225,7 @@ def _elect(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """The nodes that this rank computes, with the cell, the place in it and its key. Collective."""
     index_map = subspace.index_map
-    keys, winners = np.full(index_map.size, NO_KEY), np.empty((2, index_map.size), np.int32)
+    keys, winners = np.full(index_map.size, NO_KEY), np.zeros((2, index_map.size), np.int32)
     corners = mesh.cells.reference.corners
     _least_cells(mesh.keys, mesh.cells.nodes, corners, subspace.cell_nodes, cells, keys, winners)
     won = keys != NO_KEY
@@ -254,6 +254,8 @@ def _least_cells(
     for cell in cells:
         key = cell_key(vertex_keys, vertices, np.int64(cell), corners)
         for slot in range(cell_nodes.shape[1]):
-            node = cell_nodes[cell, slot]
-            if key < keys[node]:
-                keys[node], winners[0, node], winners[1, node] = key, cell, slot
+            node = np.uint32(cell_nodes[np.uint32(cell), slot])
+            wins = np.int32(key < keys[node])  # A branch here would be guessed wrong half the time.
+            keys[node] = min(key, keys[node])
+            winners[0, node] += wins * (cell - winners[0, node])
+            winners[1, node] += wins * (slot - winners[1, node])
