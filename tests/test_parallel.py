@@ -161,6 +161,19 @@ def test_threads_keep_to_the_user_limit_and_the_rank_share(monkeypatch, limit, r
     assert threads.thread_count() == expected
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux binds ranks")
+@pytest.mark.parametrize(
+    ("bound", "ranks", "expected"), [(4, 4, 4), (8, 2, 8), (8, 4, 4), (1, 16, 1)]
+)
+def test_ranks_that_are_bound_to_cores_get_their_whole_share(monkeypatch, bound, ranks, expected):
+    monkeypatch.setattr("os.sched_getaffinity", lambda process: range(16 if process else bound))
+    monkeypatch.setattr("os.cpu_count", lambda: 16)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    for name in "MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE":
+        monkeypatch.setenv(name, str(ranks))
+    assert threads.thread_count() == expected
+
+
 def test_threads_do_not_change_the_result(monkeypatch):
     a, b = boxes("triangle", 60)
     u, results = field(a, P1, lambda x: ripple(x) + cliff(x)), []

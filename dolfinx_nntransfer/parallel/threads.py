@@ -16,8 +16,8 @@ from threadpoolctl import ThreadpoolController
 _LEAST_WORK = 5e-4
 # More pieces per thread even out uneven work, at one Python call each.
 _PIECES_PER_THREAD = 4
-# Where the launchers of MPICH and Open MPI state the number of ranks on this machine.
-_LOCAL_RANKS = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE")
+# Where the launchers of MPICH, Open MPI and Slurm state the number of ranks on this machine.
+_LOCAL_RANKS = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_STEP_TASKS_PER_NODE")
 
 
 def thread_count() -> int:
@@ -31,7 +31,7 @@ def thread_count() -> int:
         allowed = len(os.sched_getaffinity(0))
         with suppress(OSError):
             launched = max(allowed, len(os.sched_getaffinity(os.getppid())))
-    ranks = min(_number(name, MPI.COMM_WORLD.size) for name in _LOCAL_RANKS)
+    ranks = next(filter(None, (_number(name, 0) for name in _LOCAL_RANKS)), MPI.COMM_WORLD.size)
     sharing = -(-ranks * allowed // max(launched, allowed))
     return max(1, min(allowed // sharing, _number("OMP_NUM_THREADS", allowed)))
 
@@ -43,7 +43,7 @@ def useful_threads(seconds: float) -> int:
 
 
 def _number(variable: str, default: int) -> int:
-    text = os.environ.get(variable, "").split(",")[0].strip()
+    text = os.environ.get(variable, "").split(",")[0].split("(")[0].strip()
     return int(text) if text.isdigit() and int(text) > 0 else default
 
 
