@@ -106,7 +106,7 @@ def test_samples_that_cannot_be_told_apart_are_refused():
 def test_a_jump_rings_only_nearby():
     x, y = uniform(4000, 2), uniform(2000, 2, 1)
     errors = abs(fit(x, x[:, 0] > 0.6)(y.T)[0] - (y[:, 0] > 0.6))
-    assert errors[abs(y[:, 0] - 0.6) > 0.05].max() < 0.15
+    assert errors[abs(y[:, 0] - 0.6) > 0.05].max() < 0.1
     assert errors[abs(y[:, 0] - 0.6) > 0.25].max() < 1e-8
 
 

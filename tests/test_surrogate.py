@@ -98,9 +98,48 @@ def test_torch_module_has_the_same_values_and_gradients(name):
         fitted(name).to_torch()(torch.tensor(FAR.T))
 
 
-def test_torch_module_on_a_rough_field():
+@each_model
+def test_torch_module_in_a_single_precision_model(name):
     torch = pytest.importorskip("torch")
-    surrogate = nnt.fit_points(X.T, np.hypot(*(X - 1)), outside=-1)
+    values = torch.nn.Sequential(fitted(name).to_torch()).float()(torch.tensor(Y.T).float())
+    assert values.dtype == torch.complex64
+    assert np.allclose(values.numpy().T, fitted(name)(Y), 0, 1e-5)
+
+
+@pytest.mark.parametrize("name", ["local", "rbf"])
+def test_torch_module_under_function_transforms(name):
+    torch = pytest.importorskip("torch")
+    module, x = fitted(name).to_torch(), torch.tensor(Y.T[:40])
+
+    def value(point):
+        return module(point[None])[0, 1].real
+
+    for derivative in torch.func.grad, torch.func.jacfwd:
+        slope = torch.func.vmap(derivative(value))(x).numpy().T
+        assert np.allclose(slope, fitted(name).gradient(Y[:, :40])[1].real, 0, 1e-5)
+    assert abs(torch.func.vmap(torch.func.hessian(value))(x)[:, 0, 0].median() - 2) < 1e-3
+    assert module(x[:0]).shape == (0, 2)
+
+
+@pytest.mark.parametrize("setting", ["inference_mode", "default_device"])
+@pytest.mark.parametrize(
+    "model", [nnt.RBFELM(30, 0.5, train_steps=2), nnt.ELM(), nnt.MLP((8,), 5, 5)]
+)
+def test_training_does_not_depend_on_the_settings_of_torch(model, setting):
+    torch = pytest.importorskip("torch")
+    expected = nnt.fit_points(X.T, f(X).T, model, check=False)(Y)
+    torch.set_default_device("meta" if setting == "default_device" else None)
+    try:
+        with torch.inference_mode(setting == "inference_mode"):
+            assert np.array_equal(nnt.fit_points(X.T, f(X).T, model, check=False)(Y), expected)
+    finally:
+        torch.set_default_device(None)
+
+
+@pytest.mark.parametrize("jump", [0, 1])
+def test_torch_module_on_a_rough_field(jump):
+    torch = pytest.importorskip("torch")
+    surrogate = nnt.fit_points(X.T, np.hypot(*(X - 1)) + jump * (X[0] > X[1]), outside=-1)
     x = torch.tensor(np.c_[X, Y, FAR].T, requires_grad=True)
     values = surrogate.to_torch()(x)
     values.sum().backward()
@@ -152,7 +191,7 @@ def test_a_failed_save_keeps_the_old_file(path, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "change", "message"),
     [
-        ("local", {"version": 2}, "version 2.*upgrade"),
+        ("local", {"version": 3}, "version 3.*upgrade"),
         ("local", {"format": "other"}, "not a saved surrogate"),
         ("local", {"counts": [10**6]}, "damaged"),
         ("local", {"constants": np.full(5, np.nan)}, "damaged.*constants"),

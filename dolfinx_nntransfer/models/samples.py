@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from mpi4py import MPI
+from mpi4py.util import pkl5
 
 import numpy as np
 
@@ -31,8 +32,8 @@ def row_keys(rows: np.ndarray) -> np.ndarray:
 
 
 def joined(comm: MPI.Comm, rows: np.ndarray) -> np.ndarray:
-    """The rows of all ranks, in rank order, on every rank. Collective."""
-    return np.concatenate(comm.allgather(rows)) if comm.size > 1 else rows
+    """The rows of all ranks, in rank order, on every rank; pkl5 carries over 2 GiB. Collective."""
+    return np.concatenate(pkl5.Intracomm(comm).allgather(rows)) if comm.size > 1 else rows
 
 
 @dataclass(frozen=True)

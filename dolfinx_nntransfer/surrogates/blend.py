@@ -8,8 +8,9 @@ frame of its patch,
     unit(p, q) = exp(-r^2) + narrow exp(-rate r^2) + cubic (1 + p . q)^3
                  + roughness (1 + decay r) exp(-decay r),
 
-where r = |p - q|. Here y = (x - origin) / size, padded to three coordinates. The constants come
-from the patches and not from the code, so that a saved function never changes.
+where r = |p - q|. If the patch is limited, s is clipped to the mean of its samples' bounds,
+weighted by their bumps. Here y = (x - origin) / size, padded to three coordinates. The constants
+come from the patches and not from the code, so that a saved function never changes.
 """
 
 import functools
@@ -61,10 +62,12 @@ class Patches(NamedTuple):
     weights: np.ndarray  # (patches, k, units)
     affine: np.ndarray  # (patches, k, 4): a, then b.
     kernels: np.ndarray  # (patches, k, 2): scale and roughness.
+    limited: np.ndarray  # (patches, k) bool
     counts: np.ndarray  # (patches,): the samples that belong to each, which follow in that order.
     points: np.ndarray  # (samples, 3): y_i.
     metrics: np.ndarray  # (samples, 3, 3): A_i, with orthogonal rows.
     strengths: np.ndarray  # (samples,)
+    bounds: np.ndarray  # (samples, k, 2): low and high.
     constants: np.ndarray  # narrow, rate, cubic, power, decay.
     origin: np.ndarray  # The d coordinates of the origin, then the size.
 
@@ -72,7 +75,7 @@ class Patches(NamedTuple):
         """One of several runs of patches, which are neighbours as they were made."""
         first, end = (len(self.counts) * i // parts for i in (index, index + 1))
         mine = slice(self.counts[:first].sum(), self.counts[:end].sum())
-        shares = [a[first:end].copy() for a in self[:6]] + [a[mine].copy() for a in self[6:9]]
+        shares = [a[first:end].copy() for a in self[:7]] + [a[mine].copy() for a in self[7:-2]]
         return Patches._make([*shares, self.constants, self.origin])
 
 
@@ -178,7 +181,7 @@ class Blend:
             for part in blocks(stop - start, _CHUNK):
                 chosen = order[start:stop][part]
                 points, totals = y[chosen], np.zeros((len(chosen), *sums.shape[1:]))
-                _add_patches(self.patches, self.hits(points), points, rows, totals)
+                _add_patches(self.patches, self.starts, self.hits(points), points, rows, totals)
                 sums[chosen] = totals
 
         in_threads(work, len(y), _COST)
@@ -190,7 +193,7 @@ def _find_hits(
     tree: Tree, patches: Patches, starts: np.ndarray, y: np.ndarray, stack: np.ndarray, hits: Hits
 ) -> int:
     """Write as many hits as fit; return how many there are."""
-    count, power = 0, int(patches.constants[3])
+    count = 0
     for q in range(len(y)):
         point = row(y, q)
         depth = start_near(tree, np.int64(0), point, stack)
@@ -202,21 +205,50 @@ def _find_hits(
                     continue
                 weight, slope = 0.0, (0.0, 0.0, 0.0)
                 for i in range(starts[p], starts[p + 1]):
-                    offset = subtract(point, row(patches.points, i))
-                    rest = 1 - norm2(patches.metrics, i, offset)
-                    if rest > 0:
-                        A, factor = patches.metrics[i], patches.strengths[i] * rest ** (power - 1)
-                        rows = row(A, 0), row(A, 1), row(A, 2)
-                        weight += factor * rest
-                        slope = add(
-                            slope, -2 * power * factor, combine(rows, project(rows, offset))
-                        )
+                    if _reaches(patches, i, point):
+                        bump, rise = _bump(patches, i, point)
+                        weight, slope = weight + bump, add(slope, 1.0, rise)
                 if weight > 0 and count < len(hits.points):
                     hits.points[count], hits.patches[count], hits.weights[count, 0] = q, p, weight
                     for a in range(3):
                         hits.weights[count, a + 1] = slope[a]
                 count += weight > 0
     return count
+
+
+@helper
+def _reaches(patches: Patches, i: int, y: Vector) -> bool:
+    return norm2(patches.metrics, i, subtract(y, row(patches.points, i))) < 1
+
+
+@helper
+def _bump(patches: Patches, i: int, y: Vector) -> tuple[float, Vector]:
+    """w_i and its gradient, at a point that it reaches."""
+    A, power = patches.metrics[i], int(patches.constants[3])
+    rows = row(A, 0), row(A, 1), row(A, 2)
+    z = project(rows, subtract(y, row(patches.points, i)))
+    factor = patches.strengths[i] * (1 - dot(z, z)) ** (power - 1)
+    return factor * (1 - dot(z, z)), scale(-2 * power * factor, combine(rows, z))
+
+
+@helper
+def _limit(
+    patches: Patches, samples: range, c: int, y: Vector, value: float, slope: Vector
+) -> tuple[float, Vector]:
+    """A value and its gradient, clipped to sum_i w_i bounds_i / sum_i w_i over some samples."""
+    total = below = above = 0.0
+    rises = lower = upper = (0.0, 0.0, 0.0)
+    for i in samples:
+        if _reaches(patches, i, y):
+            bump, rise = _bump(patches, i, y)
+            low, high = patches.bounds[i, c, 0] - value, patches.bounds[i, c, 1] - value
+            total, rises = total + bump, add(rises, 1.0, rise)
+            below, lower = below + bump * low, add(lower, low, rise)
+            above, upper = above + bump * high, add(upper, high, rise)
+    if below <= 0 <= above:
+        return value, slope
+    change, rise = (below / total, lower) if below > 0 else (above / total, upper)
+    return value + change, scale(1 / total, add(rise, -change, rises))
 
 
 @helper
@@ -229,16 +261,13 @@ def rough_unit(t: float) -> tuple[float, float]:
 def _units(patches: Patches, p: int, c: int, z: Vector, gradient: bool, rows: np.ndarray) -> None:
     """A component's units at z to ``rows[0]`` and, if asked, their gradients to ``rows[1:]``."""
     narrow, rate, cubic = patches.constants[0], patches.constants[1], patches.constants[2]
-    size, roughness, decay = (
-        patches.kernels[p, c, 0],
-        patches.kernels[p, c, 1],
-        patches.constants[4],
-    )
-    centers, z = patches.centers[p], scale(size, z)
-    for j in range(centers.shape[1]):
+    size, roughness = patches.kernels[p, c, 0], patches.kernels[p, c, 1]
+    centers, z, decay = patches.centers[p], scale(size, z), patches.constants[4]
+    for j in range(np.uint64(centers.shape[1])):
         center = scale(size, (centers[0, j], centers[1, j], centers[2, j]))
         offset, linear = subtract(z, center), 1 + dot(z, center)
-        wide, thin = gaussian(dot(offset, offset)), narrow * gaussian(rate * dot(offset, offset))
+        wide = gaussian(dot(offset, offset))
+        thin = narrow * gaussian(rate * dot(offset, offset))
         rough, fall = rough_unit(decay * np.sqrt(dot(offset, offset))) if roughness else (0.0, 0.0)
         rows[0, j] = wide + thin + cubic * linear**3 + roughness * rough
         if gradient:
@@ -247,9 +276,22 @@ def _units(patches: Patches, p: int, c: int, z: Vector, gradient: bool, rows: np
                 rows[a + 1, j] = size * (3 * cubic * linear**2 * center[a] - fall * offset[a])
 
 
+@helper
+def _weighted(weights: np.ndarray, units: np.ndarray) -> float:
+    total = 0.0
+    for j in range(np.uint64(len(weights))):
+        total += weights[j] * units[j]
+    return total
+
+
 @kernel
 def _add_patches(
-    patches: Patches, hits: Hits, y: np.ndarray, rows: np.ndarray, sums: np.ndarray
+    patches: Patches,
+    starts: np.ndarray,
+    hits: Hits,
+    y: np.ndarray,
+    rows: np.ndarray,
+    sums: np.ndarray,
 ) -> None:
     """Add each hit's w s and w to ``sums``: (points, k + 1, 1), or with gradients (..., 4)."""
     k, terms = patches.weights.shape[1], sums.shape[2]
@@ -262,15 +304,14 @@ def _add_patches(
         for c in range(k):
             if c == 0 or kernels[c, 0] != kernels[c - 1, 0] or kernels[c, 1] != kernels[c - 1, 1]:
                 _units(patches, p, c, z, terms > 1, rows)
-            slope = row(patches.affine[p], c)
-            for t in range(terms):
-                total = 0.0
-                for j in range(rows.shape[1]):
-                    total += patches.weights[p, c, j] * rows[t, j]
-                if t == 0:
-                    value = total + dot(slope, z) + patches.affine[p, c, 3]
-                    for a in range(terms):
-                        sums[q, c, a] += weight[a] * value
-                else:
-                    for a in range(3):
-                        sums[q, c, a + 1] += weight[0] * (total + slope[t - 1]) * frame[t - 1, a]
+            weights, slope = patches.weights[p, c], row(patches.affine[p], c)
+            value = _weighted(weights, rows[0]) + dot(slope, z) + patches.affine[p, c, 3]
+            rise = (0.0, 0.0, 0.0)
+            for a in range(terms - 1):
+                rise = add(rise, _weighted(weights, rows[a + 1]) + slope[a], row(frame, a))
+            if patches.limited[p, c]:
+                samples = range(starts[p], starts[p + 1])
+                value, rise = _limit(patches, samples, c, row(y, q), value, rise)
+            sums[q, c, 0] += weight[0] * value
+            for a in range(terms - 1):
+                sums[q, c, a + 1] += weight[a + 1] * value + weight[0] * rise[a]

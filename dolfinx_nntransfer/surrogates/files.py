@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mpi4py import MPI
+from mpi4py.util import pkl5
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from dolfinx_nntransfer.surrogates.outside import Outside, check_outside
 
 _FORMAT = "dolfinx_nntransfer surrogate"
 # Raise this when older code would misread a file, and go on reading every earlier version.
-_VERSION = 1
+_VERSION = 2
 
 
 def write(
@@ -30,7 +31,7 @@ def write(
     if isinstance(field, Blend):
         arrays |= field.patches._asdict() | {"kind": "local"}
         for name in Patches._fields[:-2]:
-            arrays[name] = np.concatenate(comm.gather(arrays[name]) or [[]])
+            arrays[name] = np.concatenate(pkl5.Intracomm(comm).gather(arrays[name]) or [[]])
     else:
         arrays |= {f"network/{name}": array for name, array in field.network.arrays.items()}
         arrays |= {f"history/{name}": array for name, array in field.history.items()}
@@ -99,15 +100,18 @@ def _build(arrays: dict[str, np.ndarray]) -> tuple[Blend | Bounded, bool, Outsid
 def _finite(arrays: dict[str, np.ndarray], name: str) -> np.ndarray:
     if not np.isfinite(arrays[name]).all():
         raise ValueError(f"{name} is not finite")
-    return np.ascontiguousarray(arrays[name], int if name == "counts" else float)
+    return np.ascontiguousarray(arrays[name], {"counts": int, "limited": bool}.get(name, float))
 
 
 def _patches(arrays: dict[str, np.ndarray], k: int) -> Patches:
     """Checked in full, as kernels do not check their indices."""
+    if arrays["version"] == 1:  # It has no limits.
+        limited = np.zeros((len(arrays["counts"]), k))
+        arrays = arrays | dict(limited=limited, bounds=np.zeros((len(arrays["points"]), k, 2)))
     patches = Patches(*(_finite(arrays, name) for name in Patches._fields))
     p, n, m = len(patches.counts), patches.counts.sum(), patches.centers.shape[-1]
-    shapes = [(p, 4, 3), (p, 3, m), (p, k, m), (p, k, 4), (p, k, 2), (p,)]
-    shapes += [(n, 3), (n, 3, 3), (n,), (5,)]
+    shapes = [(p, 4, 3), (p, 3, m), (p, k, m), (p, k, 4), (p, k, 2), (p, k), (p,)]
+    shapes += [(n, 3), (n, 3, 3), (n,), (n, k, 2), (5,)]
     for name, array, shape in zip(Patches._fields, patches, shapes):
         if array.shape != shape:
             raise ValueError(f"{name} has shape {array.shape}, not {shape}")

@@ -32,6 +32,10 @@ _LADDER = np.array([
 _FEWEST_TO_SMOOTH, _SMOOTHING = 12, 1e-5
 # No further step is tried once the error is below this share of the values' spread in the patch.
 _GOOD = 1e-5
+# A patch is limited if its errors are above this share: more among scattered points, whose bounds
+# fit less well, than in a mesh or grid, whose rows predict themselves. An inexact patch that holds
+# a plateau is limited too, as the errors miss a jump at its rim.
+_TRUSTED_SCATTERED, _TRUSTED = 0.02, 1e-3
 # In comparing two covers, errors below this share of the spread are alike.
 _EXACT = 1e-10
 # Weights are at most this many spreads: each 1e8 puts some 1e-6 of rounding noise into the values.
@@ -69,10 +73,11 @@ def fit_blend(samples: Samples, shapes: np.ndarray | None) -> Blend:
     # A track predicts its own samples, so errors cannot tell that its neighbours are needed.
     if not (covers and on_tracks):
         covers.append(create_cover(samples, shapes))
-    return min((_fit_cover(samples, cover) for cover in covers), key=lambda fit: fit[1])[0]
+    trusted = _TRUSTED_SCATTERED if shapes is None else _TRUSTED
+    return min((_fit_cover(samples, c, trusted) for c in covers), key=lambda fit: fit[1])[0]
 
 
-def _fit_cover(samples: Samples, cover: Cover) -> tuple[Blend, float]:
+def _fit_cover(samples: Samples, cover: Cover, trusted: float) -> tuple[Blend, float]:
     """The function, and the mean logarithm of its patches' leave-one-out errors. Collective."""
     comm = samples.comm
     sizes = np.count_nonzero(cover.members >= 0, axis=1)
@@ -85,10 +90,12 @@ def _fit_cover(samples: Samples, cover: Cover) -> tuple[Blend, float]:
         weights=np.zeros((count, k, width)),
         affine=np.zeros((count, k, 4)),
         kernels=np.zeros((count, k, 2)),
+        limited=np.zeros((count, k), bool),
         counts=cover.counts,
         points=cover.supports.x,
         metrics=metrics,
         strengths=np.linalg.norm(metrics[:, :d], axis=2).prod(1) ** _FINER,
+        bounds=cover.bounds,
         constants=np.array([_NARROW, NARROW_POWER, CUBIC, _POWER, _DECAY]),
         origin=np.append(samples.low, samples.size),
     )
@@ -104,6 +111,8 @@ def _fit_cover(samples: Samples, cover: Cover) -> tuple[Blend, float]:
             z, weights = patches.centers[part], patches.weights[part]
             results = weights, patches.kernels[part], errors[part]
             _solve(z, rests, sizes[part], cover.inner[part], space, *results)
+            plateaus = cover.levels[part] <= _EXACT * units[..., 0]
+            patches.limited[part] = errors[part] > np.where(plateaus, _EXACT, trusted)
             weights *= units
             errors[part] *= units[..., 0]
 

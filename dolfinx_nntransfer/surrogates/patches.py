@@ -12,6 +12,7 @@ from dolfinx_nntransfer.models.samples import Samples, in_3d
 from dolfinx_nntransfer.parallel.communicators import reduce
 from dolfinx_nntransfer.parallel.exchange import Exchange
 from dolfinx_nntransfer.surrogates.neighbors import Neighbors, Sites
+from dolfinx_nntransfer.surrogates.ranges import sample_bounds
 
 # By dimension, the most samples of a patch, and the share of them that it may answer for. Larger
 # patches and smaller shares are more accurate and slower.
@@ -42,6 +43,8 @@ class Cover(NamedTuple):
     inner: np.ndarray  # How many of each patch's last members are near enough to judge it by.
     supports: Sites  # The samples that the patches answer for, patch after patch.
     counts: np.ndarray  # How many each patch answers for.
+    bounds: np.ndarray  # (supports, k, 2): see `sample_bounds`.
+    levels: np.ndarray  # (patches, k): the least range of the values round any member.
 
 
 def create_cover(
@@ -74,12 +77,17 @@ def create_cover(
     members, inner, seed_of = _draw_patches(comm, neighbors, d)
     exchange = Exchange(comm, neighbors.index_map.owners(seed_of))
     seeds, order = exchange.forward(seed_of), members[:, -1].argsort()
-    supports = Sites(*map(exchange.forward, sites)).take(seeds.argsort(kind="stable"))
+    by_patch = seeds.argsort(kind="stable")
+    supports = Sites(*map(exchange.forward, sites)).take(by_patch)
+    bounds, ranges = sample_bounds(neighbors, values, d)
+    bounds = exchange.forward(bounds)[by_patch]
     members, inner = members[order], inner[order]
 
-    (*local, values), members[members >= 0] = neighbors.fetch(members[members >= 0], *sites, values)
+    used = members >= 0
+    (*local, values, ranges), members[used] = neighbors.fetch(members[used], *sites, values, ranges)
     counts = np.unique(seeds, return_counts=True)[1]
-    return Cover(Sites(*local), values, members, inner, supports, counts)
+    levels = ranges[members].min(1, initial=np.inf, where=used[..., None])
+    return Cover(Sites(*local), values, members, inner, supports, counts, bounds, levels)
 
 
 def fills_space(comm: MPI.Comm, cover: Cover, dim: int) -> bool:
