@@ -57,17 +57,16 @@ class Cuts(NamedTuple):
     weights: np.ndarray  # (fragments,): the share of the target.
 
 
-def create_cuts(targets: int, pairs: int, fragments: int) -> Cuts:
-    """Room for so many of each."""
-    fragments += _MOST_FRAGMENTS
+def create_cuts(room: int) -> Cuts:
+    """For so many fragments, and no target yet."""
     return Cuts(
-        np.zeros(targets + 1, np.int64),
-        np.empty(pairs, np.int32),
-        np.empty((pairs, 2)),
-        np.empty((pairs, 4, 3)),
-        np.zeros(pairs + 1, np.int64),
-        np.empty((fragments, 4, 4)),
-        np.empty(fragments),
+        np.zeros(1, np.int64),
+        np.empty(room, np.int32),
+        np.empty((room, 2)),
+        np.empty((room, 4, 3)),
+        np.zeros(room + 1, np.int64),
+        np.empty((room, 4, 4)),
+        np.empty(room),
     )
 
 
@@ -75,13 +74,17 @@ def create_cuts(targets: int, pairs: int, fragments: int) -> Cuts:
 def intersect(
     target: Simplices,
     source: Simplices,
+    vertices: tuple[int, ...],
     embedded: bool,
     chosen: np.ndarray,
     near: AdjacencyList,
     cuts: Cuts,
 ) -> bool:
-    """Clip target ``chosen[i]`` by each source in list i; False if ``cuts`` has no room."""
-    dim, pair, end = target.corners.shape[1] - 1, 0, 0
+    """Clip target ``chosen[i]`` by each source in list i; False if ``cuts`` has no room.
+
+    ``vertices`` has an item for each vertex of a simplex, so that the dimension is compiled in.
+    """
+    dim, pair, end = len(vertices) - 1, 0, 0
     for i in range(len(chosen)):
         origin, edges = edges_of(target.corners[chosen[i]], dim)
         inverse, size, region = dual(edges, dim), spanned(edges, dim), target.regions[chosen[i]]

@@ -5,22 +5,22 @@ from typing import NamedTuple
 import numpy as np
 
 from dolfinx_nntransfer.geometry.blocks import Blocks
-from dolfinx_nntransfer.geometry.clipping import Cuts
+from dolfinx_nntransfer.geometry.clipping import Cuts, Point, barycentric, edges_of
+from dolfinx_nntransfer.geometry.vectors import add, combine, subtract
 from dolfinx_nntransfer.geometry.monomials import Recursion, recursion, rule
 from dolfinx_nntransfer.jit import helper, kernel
 
-# Fragments are integrated side by side, in vector registers: more spill out of the cache.
-_LANES = 64
+# Monomials are formed at about this many points at once, in vector registers: more spill out of the
+# cache, fewer leave the loops short.
+_POINTS = 256
 
 
-class _Lanes(NamedTuple):
-    """Work space. The last axis runs over fragments."""
+class _Work(NamedTuple):
+    """Work space. The last axis runs over points."""
 
-    vertices: np.ndarray  # (8, 4, lanes): the source's barycentric coordinates, then the target's.
-    point: np.ndarray  # (8, lanes): the same at one point of the rule.
-    source: np.ndarray  # (monomials of all degrees, lanes) there,
-    target: np.ndarray  # and the target's, times the weight.
-    sums: np.ndarray  # (source monomials, target monomials, lanes)
+    coordinates: np.ndarray  # (8, points): barycentric in the source, then in the target.
+    source: np.ndarray  # (monomials of all degrees, points),
+    target: np.ndarray  # and the target's, times the weights.
 
 
 class Integrator:
@@ -32,8 +32,11 @@ class Integrator:
         self._rule, self._columns = rule(dim, degree + source_degree), columns
         self._places = np.full(columns.max(initial=0) + 1, -1, np.int32)
         target, source = self._tables
-        shapes = (8, 4), (8,), source.axes.shape, target.axes.shape, (source.size, target.size)
-        self._dim, self._lanes = dim, _Lanes(*(np.zeros((*s, _LANES)) for s in shapes))
+        points = max(_POINTS, len(self._rule)) + 4  # Rows a power of two apart share cache lines.
+        self._work = _Work(
+            *(np.zeros((n, points)) for n in (8, len(source.axes), len(target.axes)))
+        )
+        self._work.source[0] = 1
 
     def __call__(self, cuts: Cuts, volumes: np.ndarray) -> Blocks:
         """For each target of the given volume, a block with an entry for each of its monomials."""
@@ -45,7 +48,7 @@ class Integrator:
         starts, columns = np.zeros_like(cuts.pairs), np.empty(slots.size + 1, np.int32)
         _merge_columns(cuts, self._columns, self._places, slots, starts, columns)
         values = np.zeros((starts[-1], target.size))
-        _integrate(cuts, slots, self._dim, target, source, self._rule, self._lanes, values)
+        _integrate(cuts, slots, target, source, self._rule, self._work, values)
         values *= volumes.repeat(np.diff(starts))[:, None]
         return Blocks(starts, columns[: starts[-1]], values)
 
@@ -82,80 +85,94 @@ def _merge_columns(
 def _integrate(
     cuts: Cuts,
     slots: np.ndarray,
-    dim: int,
     target: Recursion,
     source: Recursion,
     points: np.ndarray,
-    lanes: _Lanes,
+    work: _Work,
     values: np.ndarray,
 ) -> None:
-    """values[slots[pair, a], b] += the integral of source monomial a times target monomial b."""
-    count = cuts.fragments[len(slots)]
-    pair = 0
-    for first in range(0, count, _LANES):
-        last, at = min(first + _LANES, count), pair
+    """values[slots[pair, a], b] += source monomial a times target monomial b over the overlap.
+
+    The integrals are in units of the target's volume. ``points`` is the `rule`.
+    """
+    count, step, pair = cuts.fragments[len(slots)], work.source.shape[1] // len(points), 0
+    for first in range(0, count, step):
+        last, at = min(first + step, count), pair
         for fragment in range(first, last):
             at += fragment >= cuts.fragments[at + 1]
-            _load(cuts.vertices[fragment], cuts.frames[at], lanes.vertices, fragment - first)
-        _sum_rule(cuts.weights[first:last], dim, target, source, points, lanes)
-        for fragment in range(first, last):
-            pair += fragment >= cuts.fragments[pair + 1]
-            for a in range(source.size):
-                entry = values[np.uint32(slots[pair, a])]
-                for b in range(target.size):
-                    entry[b] += lanes.sums[a, b, np.uint64(fragment - first)]
+            _place(cuts, np.uint64(fragment), np.uint64(at), points, fragment - first, work)
+        _monomials(source, work.coordinates[:4], work.source, (last - first) * len(points))
+        _monomials(target, work.coordinates[4:], work.target, (last - first) * len(points))
+        sources, targets = work.source[-source.size :], work.target[-target.size :]
+        for each in range(pair, at + 1):
+            start = (max(cuts.fragments[each], first) - first) * len(points)
+            stop = (min(cuts.fragments[each + 1], last) - first) * len(points)
+            _add_products(sources, targets, start, stop, slots[each], values)
+        pair = at
 
 
 @helper
-def _load(vertices: np.ndarray, frame: np.ndarray, lanes: np.ndarray, at: int) -> None:
-    """Put a fragment's vertices into a lane, in the coordinates of both simplices."""
-    lane = np.uint64(at)
-    for v in range(4):
-        a, b, c, d = vertices[v, 0], vertices[v, 1], vertices[v, 2], vertices[v, 3]
-        lanes[0, v, lane], lanes[1, v, lane], lanes[2, v, lane], lanes[3, v, lane] = a, b, c, d
-        rest = 1.0
-        for k in range(3):
-            X = (1 - b - c - d) * frame[0, k] + b * frame[1, k] + c * frame[2, k] + d * frame[3, k]
-            lanes[5 + k, v, lane] = X
-            rest -= X
-        lanes[4, v, lane] = rest
-
-
-@helper
-def _sum_rule(
-    weights: np.ndarray,
-    dim: int,
-    target: Recursion,
-    source: Recursion,
-    points: np.ndarray,
-    lanes: _Lanes,
-) -> None:
-    """Fill ``lanes.sums`` from ``lanes.vertices``, for fragments of the given volumes."""
-    sums = lanes.sums.flat
-    for at in range(lanes.sums.size):
-        sums[at] = 0.0
+def _place(cuts: Cuts, fragment: int, pair: int, points: np.ndarray, at: int, work: _Work) -> None:
+    """Write a fragment's points in the coordinates of both simplices, and their weights."""
+    vertices, frame = cuts.vertices[fragment], cuts.frames[pair]
+    start = vertices[0, 1], vertices[0, 2], vertices[0, 3]
+    edges = (
+        subtract((vertices[1, 1], vertices[1, 2], vertices[1, 3]), start),
+        subtract((vertices[2, 1], vertices[2, 2], vertices[2, 3]), start),
+        subtract((vertices[3, 1], vertices[3, 2], vertices[3, 3]), start),
+    )
+    origin, axes = edges_of(frame, 3)
+    out, weight = work.coordinates, cuts.weights[fragment]
     for g in range(len(points)):
-        a, b, c, d = points[g, 0], points[g, 1], points[g, 2], points[g, 3]
-        for k in range(8):
-            if k % 4 <= dim:
-                x, point = lanes.vertices[k], lanes.point[k]
-                for lane in range(_LANES):
-                    point[lane] = a * x[0, lane] + b * x[1, lane] + c * x[2, lane] + d * x[3, lane]
-        for lane in range(len(weights)):
-            lanes.source[0, lane], lanes.target[0, lane] = 1.0, points[g, 4] * weights[lane]
-        _monomials(source, lanes.point[:4], lanes.source)
-        _monomials(target, lanes.point[4:], lanes.target)
-        for i in range(source.size):
-            first = lanes.source[len(lanes.source) - source.size + i]
-            for j in range(target.size):
-                second, total = lanes.target[len(lanes.target) - target.size + j], lanes.sums[i, j]
-                for lane in range(_LANES):
-                    total[lane] += first[lane] * second[lane]
+        p = np.uint64(at * len(points) + g)
+        X = add(start, 1.0, combine(edges, (points[g, 1], points[g, 2], points[g, 3])))
+        out[0, p], out[1, p], out[2, p], out[3, p] = barycentric(X)
+        out[4, p], out[5, p], out[6, p], out[7, p] = barycentric(add(origin, 1.0, combine(axes, X)))
+        work.target[0, p] = weight * points[g, 4]
 
 
 @helper
-def _monomials(table: Recursion, point: np.ndarray, values: np.ndarray) -> None:
+def _monomials(table: Recursion, coordinates: np.ndarray, values: np.ndarray, count: int) -> None:
+    """Fill the rows of ``values`` from the first, at so many points."""
     for j in range(1, len(values)):
-        value, parent, factor = values[j], values[table.parents[j]], point[table.axes[j]]
-        for lane in range(_LANES):
-            value[lane] = parent[lane] * factor[lane]
+        value, parent, factor = values[j], values[table.parents[j]], coordinates[table.axes[j]]
+        for p in range(count):
+            value[p] = parent[p] * factor[p]
+
+
+@helper
+def _add_products(
+    first: np.ndarray, second: np.ndarray, start: int, stop: int, rows: np.ndarray, sums: np.ndarray
+) -> None:
+    """sums[rows[a], b] += first[a, start:stop] . second[b, start:stop], two by four at a time."""
+    height, width = len(first), len(second)
+    for a in range(0, height, 2):
+        f, g = first[np.uint64(a)], first[np.uint64(min(a + 1, height - 1))]
+        for b in range(0, width, 4):
+            h, i = second[np.uint64(b)], second[np.uint64(min(b + 1, width - 1))]
+            j = second[np.uint64(min(b + 2, width - 1))]
+            k = second[np.uint64(min(b + 3, width - 1))]
+            fh = fi = fj = fk = gh = gi = gj = gk = 0.0
+            for p in range(np.uint64(start), np.uint64(stop)):
+                fh, fi, fj, fk = (
+                    fh + f[p] * h[p],
+                    fi + f[p] * i[p],
+                    fj + f[p] * j[p],
+                    fk + f[p] * k[p],
+                )
+                gh, gi, gj, gk = (
+                    gh + g[p] * h[p],
+                    gi + g[p] * i[p],
+                    gj + g[p] * j[p],
+                    gk + g[p] * k[p],
+                )
+            _add_four(sums[np.uint32(rows[a])], b, (fh, fi, fj, fk))
+            if a + 1 < height:
+                _add_four(sums[np.uint32(rows[a + 1])], b, (gh, gi, gj, gk))
+
+
+@helper
+def _add_four(sums: np.ndarray, start: int, terms: Point) -> None:
+    for i in range(4):
+        if start + i < len(sums):
+            sums[np.uint64(start + i)] += terms[i]

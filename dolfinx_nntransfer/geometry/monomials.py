@@ -81,5 +81,7 @@ def rule(dim: int, degree: int) -> np.ndarray:
     """Rows of four barycentric coordinates and a weight, which give a polynomial's mean."""
     if dim == 0:
         return np.array([[1.0, 0.0, 0.0, 0.0, 1.0]])
-    X, weights = (np.array(a) for a in basix.make_quadrature(_SIMPLICES[dim], degree))
+    kinds = basix.QuadratureType.default, basix.QuadratureType.gauss_jacobi
+    rules = [basix.make_quadrature(_SIMPLICES[dim], degree, kind) for kind in kinds]
+    X, weights = (np.array(a) for a in min(rules, key=lambda rule: len(rule[1])))
     return np.c_[1 - X.sum(1), X, np.zeros((len(X), 3 - dim)), weights / weights.sum()].copy()

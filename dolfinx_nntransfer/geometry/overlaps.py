@@ -20,7 +20,7 @@ from dolfinx_nntransfer.parallel.threads import in_threads
 # Every rank knows this many boxes of every other: more boxes send fewer simplices in vain.
 _BOXES_PER_RANK = 64
 # A batch has about this many fragments: more leave the cache, fewer cost more Python rounds.
-_BATCH = 2**16
+_BATCH = 2**15
 
 
 class Batch(NamedTuple):
@@ -117,17 +117,28 @@ class Overlaps:
         return [result for start in sorted(results) for result in results[start]]
 
     def _batches(self, tree: Tree, leaves: np.ndarray, among: np.ndarray | None) -> Iterator[Batch]:
-        count, room, embedded = 8, 2 * _BATCH, self._padding is not None
+        """Each batch overwrites the one before, as fresh memory costs as much as the clipping."""
+        count, room, embedded = 8, 4 * _BATCH, self._padding is not None
+        vertices, cuts = tuple(range(self._target.corners.shape[1])), create_cuts(room)
         while len(leaves):
             targets, near = find_neighbours(tree, leaves[:count], self._source_tree, room)
-            if len(near.items) > 4 * _BATCH and count > 1:  # The source is suddenly much finer.
+            if len(near.items) > room and count > 1:  # The source is suddenly much finer.
                 count = max(1, count * _BATCH // len(near.items))
                 continue
             targets = targets if among is None else among[targets].astype(np.int32)
-            cuts = create_cuts(len(targets), len(near.items), room)
-            while not intersect(self._target, self._source, embedded, targets, near, cuts):
-                cuts = create_cuts(len(targets), len(near.items), 2 * len(cuts.weights))
-            load = max(cuts.fragments[cuts.pairs[-1]], len(near.items), 1)
+            pairs = np.zeros(len(targets) + 1, np.int64)
+            while not intersect(
+                self._target,
+                self._source,
+                vertices,
+                embedded,
+                targets,
+                near,
+                cuts._replace(pairs=pairs),
+            ):
+                cuts = create_cuts(2 * len(cuts.weights))
+            cuts = cuts._replace(pairs=pairs)
+            load = max(cuts.fragments[pairs[-1]], len(near.items), 1)
             leaves, count = leaves[count:], max(1, min(count * _BATCH // load, 8 * count))
             yield Batch(targets, cuts, self._face(targets, cuts) if embedded else 0.0)
 
