@@ -197,6 +197,12 @@ class TestLimits:
         for low, where in (0, x < 0.5), (1, x > 0.5):
             assert peak(abs(v.x.array[where] - low - 0.5)) < 0.5 + 1e-12
 
+    def test_values_between_the_nodes_do_not_widen_the_range(self):
+        a, b = boxes("triangle", 16)
+        v = projected(field(a, ("CR", 1), cliff), b)
+        assert peak(abs(v.x.array - 0.5)) < 0.5 + 1e-12
+        assert error(projected(field(a, ("CR", 1), plane), b, P1), field(b, P1, plane)) < 1e-11
+
     @pytest.mark.parametrize("cell", ["triangle", "quadrilateral"])
     def test_fractions_keep_their_sum_and_each_its_mass(self, cell):
         a, b = boxes(cell, 16)

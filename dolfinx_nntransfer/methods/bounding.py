@@ -22,7 +22,7 @@ class Bounding:
         self._ranges, self._pins = [], []
         for subspace, _, _ in self._parts:
             lattice, reaches = overlay.fields[subspace].lattice, subspace.basis.reaches_vertices
-            skin = None if reaches and subspace.basis.nodal else overlay.source_skin
+            skin = overlay.source_skin if subspace.basis.nodal and not reaches else None
             self._ranges.append(SourceRanges(lattice, subspace, skin))
             pins = reaches and has_boundary_nodes(subspace, source.cell_type)
             pins = pins and has_boundary_nodes(target, to.cell_type)

@@ -24,6 +24,8 @@ from dolfinx_nntransfer.spaces.subspaces import SubSpace
 _HEADROOM = 0.25
 # A least variation below this share of the whole variation nearby marks a plateau.
 _PLATEAU = 0.02
+# Round a smooth peak the variation grows by more than this with one more ring; in noise it does not.
+_GROWTH = 1.3
 # Boundary values within this share of the field's size are one constant.
 _ROUNDING = 1e-13
 
@@ -47,19 +49,20 @@ class SourceRanges:
     """
 
     def __init__(self, lattice: Lattice, source: SubSpace, skin: Pieces | None) -> None:
-        """The source's ``skin`` is needed unless its nodes reach the vertices."""
+        """The source's ``skin`` is needed if it has nodes, but not at the vertices."""
         mesh, self._cells = lattice.pieces.mesh, lattice.pieces.cells
         self._comm, self._stars = mesh.comm, create_stars(mesh, slice(mesh.num_owned))
         per_cell = lattice.numbers.size // mesh.num_owned if mesh.num_owned else 1
         self._points = lattice.numbers.reshape(mesh.num_owned, per_cell)
         self._nodes = source.cell_nodes[: mesh.num_owned] if source.basis.nodal else None
-        # Where the nodes stop short of the boundary, no neighbour can bear out the values there.
-        self._free = np.empty(0, np.int64)
+        # Where the nodes stop short of the boundary, the field goes on beyond them. Within cells of
+        # one value, that is the network's doing, which has been limited.
+        self._walls, self._constant = np.empty(0, np.int64), source.basis.superdegree == 0
         if skin is not None:
             walls = Incidence(skin.nodes, mesh.node_index_map).to_items(
                 np.ones((1, len(skin.cells)))
             )
-            self._free = np.flatnonzero(self._stars.to_cells(walls))
+            self._walls = np.flatnonzero(self._stars.to_cells(walls))
 
     def __call__(self, field: Field) -> np.ndarray:
         """For the pieces."""
@@ -69,9 +72,13 @@ class SourceRanges:
         near = stars.to_cells(np.vstack([at_vertices, -widths(at_vertices)[:count]]), True)
         wide = stars.to_cells(stars.to_items(near, True), True)
         least, whole = -wide[2 * count :], wide[:count] + wide[count : 2 * count]
-        headroom = _HEADROOM * np.minimum(least - _PLATEAU * whole, whole - 2 * least).clip(0)
+        varied = (least - _PLATEAU * whole).clip(0)
+        growing = whole - _GROWTH * (near[:count] + near[count : 2 * count])
+        headroom = _HEADROOM * np.minimum(varied, growing.clip(0))
+        if len(walls := self._walls):
+            further = np.tile(varied[:, walls], (2, 1)) / _HEADROOM
+            near[: 2 * count, walls] += np.inf if self._constant else further
         ranges = np.minimum(inner, near[: 2 * count])
-        ranges[:, self._free] = inner[:, self._free]
         ranges = np.maximum(ranges, own) + np.vstack([headroom, headroom])
         signed = reduce(self._comm, own.max(1, initial=-np.inf), MPI.MAX) <= 0
         ranges[signed] = np.minimum(ranges[signed], 0)
