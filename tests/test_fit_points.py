@@ -110,6 +110,12 @@ def test_a_jump_rings_only_nearby():
     assert errors[abs(y[:, 0] - 0.6) > 0.25].max() < 1e-8
 
 
+def test_points_that_are_asked_for_stay_apart_however_close():
+    x = uniform(300, 2)
+    y = 0.4 + 1e-12 * np.arange(4.0) * [[1], [0]]
+    assert np.allclose(np.diff(fit(x, 1e12 * (x[:, 0] - 0.4))(y)), 1, 0, 0.01)
+
+
 def test_noise_is_smoothed_and_reported():
     x, y = uniform(2000, 2), uniform(500, 2, 1)
     noise = 0.01 * np.random.default_rng(2).normal(size=len(x))

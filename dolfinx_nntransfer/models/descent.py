@@ -11,7 +11,7 @@ from dolfinx_nntransfer.models.tensors import array, tensor, tensors, torch
 from dolfinx_nntransfer.parallel.communicators import reduce
 
 # Entries of a hidden layer held at once: larger blocks make fewer calls but leave the cache.
-_BLOCK = {True: 2**17, False: 2**25}  # On the host, and on an accelerator.
+_BLOCK = {True: 2**17, False: 2**25}  # On the CPU, and on an accelerator.
 
 
 class Loss:

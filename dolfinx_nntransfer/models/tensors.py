@@ -33,7 +33,7 @@ def tensors(arrays: Mapping[str, np.ndarray], model: RBFELM | ELM | MLP) -> dict
 
 
 def array(values: Any) -> np.ndarray:
-    """A tensor in double precision on the host."""
+    """A tensor in double precision on the CPU."""
     return values.detach().cpu().double().numpy()
 
 

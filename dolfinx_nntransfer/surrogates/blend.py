@@ -37,6 +37,7 @@ from dolfinx_nntransfer.geometry.vectors import (
     add,
     combine,
     dot,
+    norm,
     project,
     row,
     scale,
@@ -101,7 +102,7 @@ class Blend:
             self.comm = comm.Dup()
             weakref.finalize(self, self.comm.free).atexit = False  # type: ignore[misc]
         self.patches, self.held_out_error = patches, held_out_error
-        self.dim = len(patches.origin) - 1
+        self.dim, self.size = len(patches.origin) - 1, float(patches.origin[-1])
         self.history: dict[str, np.ndarray] = {}
         self.starts = np.append(0, patches.counts.cumsum())
         half, firsts = np.linalg.norm(semi_axes(patches.metrics), axis=1), self.starts[:-1]
@@ -193,10 +194,10 @@ def _find_hits(
     tree: Tree, patches: Patches, starts: np.ndarray, y: np.ndarray, stack: np.ndarray, hits: Hits
 ) -> int:
     """Write as many hits as fit; return how many there are."""
-    count = 0
+    count = leaf = 0
     for q in range(len(y)):
         point = row(y, q)
-        depth = start_near(tree, np.int64(0), point, stack)
+        depth = start_near(tree, max(leaf, 0), point, stack)
         while depth:
             leaf, depth = next_leaf(tree, point, 0.0, stack, depth)
             for at in members(tree, leaf):
@@ -263,17 +264,24 @@ def _units(patches: Patches, p: int, c: int, z: Vector, gradient: bool, rows: np
     narrow, rate, cubic = patches.constants[0], patches.constants[1], patches.constants[2]
     size, roughness = patches.kernels[p, c, 0], patches.kernels[p, c, 1]
     centers, z, decay = patches.centers[p], scale(size, z), patches.constants[4]
-    for j in range(np.uint64(centers.shape[1])):
+    units = range(np.uint64(centers.shape[1]))  # Loops with one store and no branch vectorise.
+    for j in units:
         center = scale(size, (centers[0, j], centers[1, j], centers[2, j]))
-        offset, linear = subtract(z, center), 1 + dot(z, center)
-        wide = gaussian(dot(offset, offset))
-        thin = narrow * gaussian(rate * dot(offset, offset))
-        rough, fall = rough_unit(decay * np.sqrt(dot(offset, offset))) if roughness else (0.0, 0.0)
-        rows[0, j] = wide + thin + cubic * linear**3 + roughness * rough
-        if gradient:
-            fall = 2 * (wide + rate * thin) + roughness * decay**2 * fall
-            for a in range(3):
-                rows[a + 1, j] = size * (3 * cubic * linear**2 * center[a] - fall * offset[a])
+        r2, linear = dot(subtract(z, center), subtract(z, center)), 1 + dot(z, center)
+        rows[0, j] = gaussian(r2) + narrow * gaussian(rate * r2) + cubic * linear**3
+    if roughness:
+        for j in units:
+            offset = add(z, -size, (centers[0, j], centers[1, j], centers[2, j]))
+            rows[0, j] += roughness * rough_unit(decay * norm(offset))[0]
+    if gradient:
+        for j in units:
+            center = scale(size, (centers[0, j], centers[1, j], centers[2, j]))
+            offset, linear = subtract(z, center), 1 + dot(z, center)
+            r2 = dot(offset, offset)
+            fall = 2 * (gaussian(r2) + rate * narrow * gaussian(rate * r2))
+            fall += roughness * decay**2 * rough_unit(decay * np.sqrt(r2))[1] if roughness else 0.0
+            slope = add(scale(3 * cubic * linear**2, center), -fall, offset)
+            rows[1, j], rows[2, j], rows[3, j] = scale(size, slope)
 
 
 @helper

@@ -37,6 +37,11 @@ class Bounded:
         return self.balls.shape[1] - 1
 
     @property
+    def size(self) -> float:
+        """The longest side of the region."""
+        return float(np.ptp(self.balls[:, :-1], axis=0).max())
+
+    @property
     def held_out_error(self) -> np.ndarray:
         """The largest absolute error on held-out samples, per component."""
         return self.network.held_out_error

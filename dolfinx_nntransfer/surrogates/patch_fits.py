@@ -6,7 +6,7 @@ from mpi4py import MPI
 
 import numpy as np
 
-from dolfinx_nntransfer.geometry.vectors import dot, row, subtract
+from dolfinx_nntransfer.geometry.vectors import norm, row, subtract
 from dolfinx_nntransfer.jit import helper, kernel
 from dolfinx_nntransfer.models.samples import Samples
 from dolfinx_nntransfer.parallel.communicators import reduce
@@ -21,17 +21,19 @@ from dolfinx_nntransfer.surrogates.spacings import axis_stretch
 _NARROW = 1e-6
 # The rate of the rough unit: higher rates damp overshoots sooner, and are less accurate.
 _DECAY = 3.0
-# The (scale, roughness, ridge) tried in turn: for fields that are smooth, that the samples barely
-# resolve, that have kinks or jumps, and that are noisy. Each step costs a factorisation.
+# The (scale, roughness, ridge) tried in turn: for fields that are smooth, nearly so, barely
+# resolved, that have kinks or jumps, and that are noisy. Each step costs a factorisation.
 _LADDER = np.array([
-    (0.5, 0, 1e-12), (1.6, 0, 1e-10), (1, 0, 1e-11),
-    (1, 1e-7, 1e-11), (1, 1e-5, 1e-11), (1, 1e-3, 1e-11), (1, 1e-1, 1e-9), (1, 1e2, 1e-6),
+    (0.5, 0, 1e-12), (1, 0, 1e-11), (1, 1e-7, 1e-11), (1.6, 0, 1e-10),
+    (1, 1e-5, 1e-11), (1, 1e-3, 1e-11), (1, 1e-1, 1e-9), (1, 1e2, 1e-6),
     (1, 1e2, 0.3), (1, 1e2, 3), (1, 0, 1e-6), (1, 0, 1e-3), (1, 0, 1),
 ])  # fmt: skip
 # Fewer samples than this cannot tell noise from signal, and get no ridge above the second figure.
 _FEWEST_TO_SMOOTH, _SMOOTHING = 12, 1e-5
 # No further step is tried once the error is below this share of the values' spread in the patch.
 _GOOD = 1e-5
+# Nor is one, if two in a row are worse than one of the first two, whose error is below this share.
+_FAIR = 0.01
 # A patch is limited if its errors are above this share: more among scattered points, whose bounds
 # fit less well, than in a mesh or grid, whose rows predict themselves. An inexact patch that holds
 # a plateau is limited too, as the errors miss a jump at its rim.
@@ -62,7 +64,8 @@ class _Work(NamedTuple):
     solution: np.ndarray  # (k, padded)
     column: np.ndarray  # (padded,), as is the next.
     diagonal: np.ndarray
-    least: np.ndarray  # (k,)
+    least: np.ndarray  # (k,): the least sum of squares so far,
+    best: np.ndarray  # and its step.
 
 
 def fit_blend(samples: Samples, shapes: np.ndarray | None) -> Blend:
@@ -103,7 +106,7 @@ def _fit_cover(samples: Samples, cover: Cover, trusted: float) -> tuple[Blend, f
 
     def work(start: int, stop: int) -> None:
         n = padded(width)
-        shapes = [(n, n)] * 3 + [(3, n), (k, n), (n,), (n,), (k,)]
+        shapes = [(n, n)] * 3 + [(3, n), (k, n), (n,), (n,), (k,), (k,)]
         space = _Work(*map(np.zeros, shapes))
         for first in range(start, stop, _CHUNK):
             part = slice(first, min(stop, first + _CHUNK))
@@ -208,11 +211,12 @@ def _solve(
                     error = abs(solution[c, i] / work.diagonal[i])
                     total, largest = total + error**2, max(largest, error)
                 if total < work.least[c]:
-                    work.least[c], errors[p, c] = total, largest
+                    work.least[c], work.best[c], errors[p, c] = total, step, largest
                     kernels[p, c, 0], kernels[p, c, 1] = _LADDER[step, 0], _LADDER[step, 1]
                     for i in range(n):
                         weights[p, c, i] = solution[c, i]
-                if largest < _GOOD:
+                settled = step - work.best[c] >= 2 > work.best[c] and errors[p, c] < _FAIR
+                if largest < _GOOD or settled:
                     work.least[c] = -1
                 going |= work.least[c] >= 0
             if not going:
@@ -231,11 +235,13 @@ def _factorise(z: np.ndarray, n: int, step: int, work: _Work) -> bool:
             unit_row(row(work.scaled.T, i), work.scaled, i, n, _NARROW, work.smooth[i])
     if roughness and not _LADDER[step - 1, 1]:
         for i in range(n):
-            for j in range(np.uint64(i), np.uint64(n)):
-                offset = subtract(row(work.scaled.T, i), row(work.scaled.T, j))
-                work.rough[i, j] = rough_unit(_DECAY * np.sqrt(dot(offset, offset)))[0]
+            point, scaled, rough = row(work.scaled.T, i), work.scaled, work.rough[i]
+            for j in range(np.uint64(i & -8), np.uint64((n + 7) & -8)):
+                offset = subtract(point, (scaled[0, j], scaled[1, j], scaled[2, j]))
+                rough[j] = rough_unit(_DECAY * norm(offset))[0]
     for i in range(n):
-        for j in range(np.uint64(i), np.uint64(n)):
-            work.factor[i, j] = work.smooth[i, j] + roughness * work.rough[i, j]
+        factor, smooth, rough = work.factor[i], work.smooth[i], work.rough[i]
+        for j in range(np.uint64(i & -8), np.uint64((n + 7) & -8)):
+            factor[j] = smooth[j] + roughness * rough[j]
         work.factor[i, i] += ridge
     return cholesky(work.factor, n)

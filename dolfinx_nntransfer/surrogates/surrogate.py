@@ -16,6 +16,9 @@ from dolfinx_nntransfer.surrogates.blend import Blend
 from dolfinx_nntransfer.surrogates.bounded import Bounded
 from dolfinx_nntransfer.surrogates.outside import CHOICES, Outside, check_outside
 
+# Points that differ only in so many bits are one.
+_LAST_BITS = 5
+
 
 def numeric(array: ArrayLike, name: str, kinds: str = "biuf") -> np.ndarray:
     """An argument as a float64 or, if ``kinds`` allows, a complex128 array."""
@@ -29,9 +32,13 @@ def numeric(array: ArrayLike, name: str, kinds: str = "biuf") -> np.ndarray:
     return array.astype(complex if array.dtype.kind == "c" else float, copy=False)
 
 
-def _repeats(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct points, and which each point is: dolfinx asks for a node once for each cell."""
-    return np.unique(row_keys(points), return_index=True, return_inverse=True)[1:]
+def _repeats(points: np.ndarray, size: float) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct points, and which each point is, in a region of this size.
+
+    dolfinx asks for a node once for each cell, with other last bits each time.
+    """
+    bits = (points + size / np.pi**2).view(np.uint64) >> np.uint64(_LAST_BITS)
+    return np.unique(row_keys(bits), return_index=True, return_inverse=True)[1:]
 
 
 class Surrogate:
@@ -111,7 +118,7 @@ class Surrogate:
         with agreed(comm):
             points = self._points(x)
             outside = check_outside(self.outside if outside is None else outside, self.is_complex)
-        first, copies = _repeats(points)
+        first, copies = _repeats(points, self.field.size)
         result, inside = (array[copies] for array in self.field(points[first], gradient))
         result = np.moveaxis(result, 0, -1)
         result = result[::2] + 1j * result[1::2] if self.is_complex else result
