@@ -272,6 +272,18 @@ class TestOneBody:
         assert error(v, field(b, P1, lambda x: 3 + plane(x))) < 0.03
         assert v.report.dropped == [0]
 
+    @pytest.mark.parametrize("options", [{}, {"outside": 0.0}], ids=str)
+    @pytest.mark.parametrize("sectors", [(5, 150), (150, 5)], ids=str)
+    def test_a_coarse_mesh_may_cut_into_the_hole_of_a_fine_one(self, sectors, options):
+        def bend(x):
+            return (1 + x[1]) * np.array([np.cos(1.2 * x[0]), np.sin(1.2 * x[0])])
+
+        a, b = (mapped(box("triangle", (n, 4)), bend) for n in sectors)
+        u = field(a, P1, lambda x: 3 + plane(x))
+        v = projected(u, b, **options)
+        assert total(v) == pytest.approx(total(u), rel=1e-12)
+        assert error(v, field(b, P1, lambda x: 3 + plane(x))) < 0.02
+
     def test_a_step_on_two_discs_keeps_its_range(self):
         u = field(ball("triangle", 24), P1, cliff)
         v = projected(u, ball("triangle", 19))

@@ -148,13 +148,19 @@ class Overlaps:
         return float(places[:, 3].max(initial=0, where=places[:, 3] < np.inf))
 
 
+def longest_edges(corners: np.ndarray) -> np.ndarray:
+    """Of each simplex, from (n, vertices, 3)."""
+    first, second = np.triu_indices(corners.shape[1], 1)
+    edges = corners[:, first] - corners[:, second]
+    return np.sqrt(np.einsum("nea,nea->ne", edges, edges).max(1, initial=0))
+
+
 def _boxes(simplices: Simplices, padding: float | None) -> tuple[np.ndarray, np.ndarray]:
     """Boxes that are widened by how far each simplex reaches off its plane, and that distance."""
     boxes = simplex_boxes(simplices.corners)
     if padding is None:
         return boxes, np.empty(0)
-    edges = simplices.corners - np.roll(simplices.corners, 1, axis=1)
-    reaches = np.maximum(MARGIN * np.linalg.norm(edges, axis=2).max(1), padding)
+    reaches = np.maximum(MARGIN * longest_edges(simplices.corners), padding)
     return boxes + reaches[:, None] * np.repeat([-1, 1], 3), reaches
 
 

@@ -7,10 +7,14 @@ the total, unless their region truly reaches beyond the target.
 
 import functools
 
+from mpi4py import MPI
+
 import numpy as np
 
 from dolfinx_nntransfer.geometry import monomials
 from dolfinx_nntransfer.geometry.locator import Locator
+from dolfinx_nntransfer.geometry.overlaps import longest_edges
+from dolfinx_nntransfer.geometry.placement import MARGIN
 from dolfinx_nntransfer.geometry.search import Queries
 from dolfinx_nntransfer.methods.operator import Setup
 from dolfinx_nntransfer.methods.outside import ADVICE, blame_regions, count_distinct, refuse
@@ -72,20 +76,32 @@ class Coverage:
     def _probe(
         self, locator: Locator, pieces: Pieces, which: np.ndarray
     ) -> tuple[np.ndarray, Queries]:
-        """Those of some pieces that have a point outside the other mesh, and such points."""
-        settings, outside, beyond = self._setup.settings, np.zeros(len(which), bool), []
+        """Those of some pieces that have a point outside the other mesh, and such points.
+
+        Vertices are on the true body, so the usual rule holds for them. Between them a coarse piece
+        may cut a curve that the other mesh follows, so there it has a margin of its own.
+        """
+        settings, mesh = self._setup.settings, pieces.mesh
         partial = settings.outside == "keep" or settings.fills
-        for degree in 0, pieces.dim + 1:  # The centroid alone settles most.
-            asked, points = np.flatnonzero(~outside), monomials.lattice(pieces.dim, degree)
-            slots = len(points) * pieces.kinds[which[asked], None] + np.arange(len(points))
-            cells = pieces.cells[which[asked]].repeat(len(points))
-            X = (points @ pieces.X).reshape(-1, 3)
-            queries = create_queries(pieces.mesh, X, cells, slots.ravel())
-            found = locator.locate(queries, settings.padding, False, partial, pieces.mesh.rounding)
-            missed = np.flatnonzero(found.outside)
-            outside[asked[missed // len(points)]] = True
-            beyond.append(queries.take(missed))
-        return which[outside], Queries(*map(np.concatenate, zip(*beyond)))
+
+        def missed(asked: np.ndarray, degree: int) -> tuple[np.ndarray, Queries]:
+            points = monomials.lattice(pieces.dim, degree)
+            slots = len(points) * pieces.kinds[asked, None] + np.arange(len(points))
+            asked, X = asked.repeat(len(points)), (points @ pieces.X).reshape(-1, 3)
+            queries = create_queries(mesh, X, pieces.cells[asked], slots.ravel())
+            found = locator.locate(queries, settings.padding, False, partial, mesh.rounding)
+            return asked[found.outside], queries.take(np.flatnonzero(found.outside))
+
+        outside, vertices = missed(which, 1)
+        doubtful, between = missed(np.setdiff1d(which, outside), pieces.dim + 1)
+        if reduce(mesh.comm, len(doubtful)):
+            margins = MARGIN * longest_edges(pieces.simplices.corners[doubtful])
+            if partial:
+                sags = mesh.parts().faces(whole=mesh.dim < mesh.gdim, curvature=True).sags
+                margins = margins.clip(max=reduce(mesh.comm, sags.max(initial=0), MPI.MAX))
+            far = np.flatnonzero(locator.distances(between) > margins)
+            doubtful, between = doubtful[far], between.take(far)
+        return np.union1d(outside, doubtful), Queries(*map(np.concatenate, zip(vertices, between)))
 
     def _uncovered_volumes(self, which: np.ndarray) -> np.ndarray:
         """In each region, the true volume of some target pieces' cells, less their covered part."""

@@ -21,9 +21,9 @@ from dolfinx_nntransfer.spaces.subspaces import SubSpace
 # How many rings of cells beyond its own a node's surplus may go, round by round. The rounds end
 # once this share of it is left; the rest goes wherever the region has room.
 _REACHES, _LEFT = (0, 1, 2, 4, 8), 1e-4
-# The mass of slivers goes to the values between the field's extremes, which keeps its range, unless
-# one would move by more than a quarter of this share of the range. Else the field is scaled.
-_STEEPEST = 0.25
+# The mass of slivers is spread evenly, but less within this share of the range from either extreme,
+# which keeps the range. If values would move by more than the second share, the field is scaled.
+_TAPER, _LARGEST_SHIFT = 0.1, 0.06
 # Columns are related if a combination varies by less than this share of their own variation.
 _RELATED = 3e-7
 # Imposing relations and totals in turn ends at this error, or after so many turns.
@@ -216,9 +216,12 @@ class Redistribution:
     ) -> None:
         """Spread what the totals still lack over each region, in the gentlest way that has room."""
         low, high = self._extremes(v)
-        between = (v - low) * (high - v) / np.maximum(high - low, _ROUNDING) * (free & self._takes)
-        shares = self._shares(self._balance.defects(v.T, goals)[:, 0], between)
-        v += between * self._at_nodes(shares * ((np.abs(shares) <= _STEEPEST) & keeps_range))
+        tapered = np.minimum(v - low, high - v).clip(0, _TAPER * (high - low)) * (
+            free & self._takes
+        )
+        shares = self._shares(self._balance.defects(v.T, goals)[:, 0], tapered)
+        fits = (np.abs(shares) <= _LARGEST_SHIFT / _TAPER) & keeps_range
+        v += tapered * self._at_nodes(shares * fits)
         for room in np.abs(v) * free, np.abs(v), 1e6:
             defects = self._balance.defects(v.T, goals)[:, 0]
             lacking = np.abs(self._shares(defects, np.abs(v) * self._takes, np.inf)) > _ROUNDING
