@@ -53,7 +53,7 @@ def by_medcoupling(v, u):
 
 
 def difference_of_weights(v, u, remapper):
-    """The largest difference between the shares of a target cell that the two give a source cell."""
+    """How far the two disagree on the share of a target cell that a source cell covers."""
     starts, columns, values = nnt.mixed_mass_matrix(
         v.function_space, u.function_space
     ).getValuesCSR()

@@ -6,8 +6,8 @@ import numpy as np
 
 from dolfinx_nntransfer.geometry.blocks import Blocks
 from dolfinx_nntransfer.geometry.clipping import Cuts, Point, barycentric, edges_of
-from dolfinx_nntransfer.geometry.vectors import add, combine, subtract
 from dolfinx_nntransfer.geometry.monomials import Recursion, recursion, rule
+from dolfinx_nntransfer.geometry.vectors import add, combine, subtract
 from dolfinx_nntransfer.jit import helper, kernel
 
 # Monomials are formed at about this many points at once, in vector registers: more spill out of the

@@ -24,7 +24,7 @@ from dolfinx_nntransfer.spaces.subspaces import SubSpace
 _HEADROOM = 0.25
 # A least variation below this share of the whole variation nearby marks a plateau.
 _PLATEAU = 0.02
-# Round a smooth peak the variation grows by more than this with one more ring; in noise it does not.
+# Round a smooth peak the variation grows by more than this with one more ring; in noise it cannot.
 _GROWTH = 1.3
 # Boundary values within this share of the field's size are one constant.
 _ROUNDING = 1e-13
