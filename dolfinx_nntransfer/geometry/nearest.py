@@ -35,7 +35,7 @@ from dolfinx_nntransfer.geometry.vectors import (
 from dolfinx_nntransfer.jit import helper, kernel
 from dolfinx_nntransfer.parallel.threads import in_threads
 
-# Distances that differ by less than this share are a tie.
+# Distances that differ by less than this share of themselves, and of the face, are a tie.
 _TIE = 1e-5
 
 
@@ -86,7 +86,7 @@ def _nearest(
     found: np.ndarray,
     costs: np.ndarray,
 ) -> None:
-    """For points ``first:last``, the face with the least distance times 1 + _TIE tie.
+    """For points ``first:last``, the face with the least distance, (n,), and that distance.
 
     A tie goes to the cell on the point's side, then to the facet that faces the point.
     """
@@ -113,7 +113,9 @@ def _nearest(
                 tie += 1e-2 * (1 - facing(reference, faces.facets[face], inverse, residual))
                 key = cell_key(space.keys, cells.nodes, cell, reference.corners)
                 tie += 1e-4 * fraction(key * np.uint64(2 * faces.masks[face] + 1))
-                cost = norm(residual) * (1 + _TIE * tie)
+                size = norm(subtract(row(tree.boxes[:, 3:], face), row(tree.boxes, face)))
+                gap = norm(residual)
+                cost = gap + _TIE * tie * min(gap, size + 1e-3 * gap)
                 if cost < least:
                     best, least, reach = face, cost, min(reach, cost)
         found[p], costs[p] = best, least

@@ -17,12 +17,13 @@ from dolfinx_nntransfer.geometry.vectors import (
     dual,
     project,
     row,
+    scale,
     subtract,
 )
 from dolfinx_nntransfer.jit import helper
 
 # Newton converges quadratically: after a step this small the error is rounding.
-_SMALL_STEP = 1e-8
+_SMALL_STEP = 5e-8
 _MAX_STEPS = 40
 
 
@@ -67,6 +68,22 @@ def node_count(cells: Cells) -> int:
 
 
 @helper
+def _bilinear_terms(cells: Cells, cell: int, j: int, first: Vector) -> tuple[Vector, ...]:
+    """The coefficients of `_bilinear` for a cell's four vertices from j on, about their centre."""
+    a = subtract(row(cells.x, np.uint32(cells.nodes[cell, j])), first)
+    b = subtract(row(cells.x, np.uint32(cells.nodes[cell, j + 1])), first)
+    c = subtract(row(cells.x, np.uint32(cells.nodes[cell, j + 2])), first)
+    d = subtract(row(cells.x, np.uint32(cells.nodes[cell, j + 3])), first)
+    near, far, along, back = add(a, 1.0, b), add(c, 1.0, d), subtract(b, a), subtract(d, c)
+    return (
+        scale(0.25, add(near, 1.0, far)),
+        scale(0.5, add(along, 1.0, back)),
+        scale(0.5, subtract(far, near)),
+        subtract(back, along),
+    )
+
+
+@helper
 def load(cells: Cells, cell: int, work: np.ndarray) -> Vector:
     """Put the coefficients of a cell's map into ``work``, and return its first node."""
     reference, first = cells.reference, row(cells.x, np.uint32(cells.nodes[cell, 0]))
@@ -76,7 +93,15 @@ def load(cells: Cells, cell: int, work: np.ndarray) -> Vector:
                 row(cells.x, np.uint32(cells.nodes[cell, m + 1])), first
             )
         return first
-    terms = reference.corners if reference.multilinear else len(reference.powers)
+    if reference.multilinear:
+        lower = _bilinear_terms(cells, cell, 0, first)
+        upper = _bilinear_terms(cells, cell, 4, first) if reference.dim == 3 else lower
+        for m in range(4):
+            work[m, 0], work[m, 1], work[m, 2] = scale(0.5, add(lower[m], 1.0, upper[m]))
+            if reference.dim == 3:
+                work[m + 4, 0], work[m + 4, 1], work[m + 4, 2] = subtract(upper[m], lower[m])
+        return first
+    terms = len(reference.powers)
     for j in range(1, node_count(cells)):
         node = subtract(row(cells.x, np.uint32(cells.nodes[cell, j])), first)
         work[terms + j, 0], work[terms + j, 1], work[terms + j, 2] = node
@@ -172,7 +197,15 @@ def excess(reference: Reference, X: Vector) -> float:
 def pull_back(
     reference: Reference, work: np.ndarray, point: Vector, confined: bool
 ) -> tuple[Vector, Vector, Matrix]:
-    """Gauss-Newton for the X whose image is closest to a point, from the cell's midpoint.
+    """`pull_back_from` the cell's midpoint."""
+    return pull_back_from(reference, work, point, confined, reference.midpoint)
+
+
+@helper
+def pull_back_from(
+    reference: Reference, work: np.ndarray, point: Vector, confined: bool, X: Vector
+) -> tuple[Vector, Vector, Matrix]:
+    """Gauss-Newton for the X whose image is closest to a point.
 
     The search is free until it ends or X is clearly outside the cell. If ``confined``, it then
     goes on within the cell. It cannot start so: a warped cell has false minima at its corners.
@@ -180,7 +213,7 @@ def pull_back(
     Returns:
         X, the point minus the image of X, and the pseudo-inverse of the derivative there.
     """
-    X, within = reference.midpoint, confined and reference.affine
+    within = confined and reference.affine
     for count in range(2 * _MAX_STEPS):
         x, tangents = push_forward(reference, work, X)
         residual, inverse = subtract(point, x), dual(tangents, reference.dim)

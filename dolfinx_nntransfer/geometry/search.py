@@ -19,7 +19,7 @@ from dolfinx_nntransfer.geometry.pullback import (
     linearise,
     load,
     of_kind,
-    pull_back,
+    pull_back_from,
     push_forward,
 )
 from dolfinx_nntransfer.geometry.reference import Reference
@@ -100,19 +100,9 @@ def search(
     def run(first: int, end: int) -> None:
         chosen = order[count * first // threads : count * end // threads]
         bins, places = create_bins(queries.x, chosen, shape), np.empty(len(chosen) + 1, np.int32)
-        work, stack = create_work(space.cells.reference), np.empty(len(bins.sizes), np.int32)
-        _sweep(
-            space,
-            cell_kind(space.cells.reference),
-            queries,
-            bins,
-            rated,
-            confined,
-            work,
-            stack,
-            places,
-            found,
-        )
+        reference, stack = space.cells.reference, np.empty(len(bins.sizes), np.int32)
+        kind, work = cell_kind(reference), create_work(reference)
+        _sweep(space, kind, queries, bins, rated, confined, work, work.copy(), stack, places, found)
 
     if count:
         in_threads(run, threads, 1.0)
@@ -128,11 +118,16 @@ def _sweep(
     rated: bool,
     confined: bool,
     work: np.ndarray,
+    spare: np.ndarray,
     stack: np.ndarray,
     places: np.ndarray,
     found: Found,
 ) -> None:
-    """Let each cell claim the points of ``bins`` that it holds; of two, the cheaper one wins."""
+    """Let each cell claim the points of ``bins`` that it holds; of two, the cheaper one wins.
+
+    A cell holds x if X = F^-1(x) is within a tolerance of the reference cell, and x is within
+    rounding of F(X). ``work`` and ``spare`` take cells' maps; see `points_in` for the other two.
+    """
     space = Searchable(of_kind(space.cells, kind), *space[1:])
     cells, reference, one = space.cells, space.cells.reference, (1.0, 1.0, 1.0)
     for cell in range(len(cells.nodes)):
@@ -155,7 +150,9 @@ def _sweep(
                 X, missed = project(inverse, point), 0.0
                 residual = subtract(point, combine(tangents, X))
             else:
-                X, residual, _ = pull_back(reference, work, point, confined)
+                guess = add(reference.midpoint, 1.0, project(inverse, subtract(point, centre)))
+                start = guess if reference.multilinear and not confined else reference.midpoint
+                X, residual, _ = pull_back_from(reference, work, point, confined, start)
                 missed = norm(project(inverse, residual))
             beyond = max(excess(reference, X), missed)
             if not (beyond <= RESOLUTION and dot(residual, residual) <= gap * gap):
@@ -165,10 +162,13 @@ def _sweep(
                 if not distance * (distance - gap) <= dot(absolute(residual), noise):
                     continue
             X = _clamp(reference, X) if beyond > 0 else X
-            if (rated or found.cells[p] >= 0) and not _wins(
-                space, queries, p, cell, X, work, found
-            ):
-                continue
+            if rated or found.cells[p] >= 0:
+                side = row(queries.sides, p)
+                local = tangents if reference.affine else push_forward(reference, work, X)[1]
+                cost = _cost(space, cell, X, local, side, _noise(low, high, space.rounding))
+                if found.cells[p] >= 0 and not cost < _cost_so_far(space, found, p, side, spare):
+                    continue
+                found.costs[p] = cost
             found.cells[p] = cell
             found.X[p, 0], found.X[p, 1], found.X[p, 2] = X
 
@@ -188,7 +188,8 @@ def _window(
     """
     shift = slack = (_COARSEST, _COARSEST, _COARSEST)
     if not reference.affine:
-        for m in range(len(reference.extents)):
+        terms = reference.corners if reference.multilinear else len(reference.extents)
+        for m in range(3 if reference.multilinear else 0, terms):
             slack = add(slack, reference.extents[m], absolute(project(inverse, row(work, m))))
         shift = add(subtract(reference.midpoint, project(inverse, centre)), 1.0, slack)
     ends, top = add((1.0, 1.0, 1.0), 2.0, slack), 1 + 2 * dot(reference.diagonal, slack)
@@ -219,30 +220,27 @@ def _clamp(reference: Reference, X: Vector) -> Vector:
 
 
 @helper
-def _wins(
-    space: Searchable,
-    queries: Queries,
-    p: int,
-    cell: int,
-    X: Vector,
-    work: np.ndarray,
-    found: Found,
-) -> bool:
-    """Whether a cell suits point p better than the one found. Sets its cost, and loads the cell."""
-    cells, reference, least = space.cells, space.cells.reference, found.costs[p]
-    cost = np.inf
-    for turn in range(0 if found.cells[p] >= 0 and np.isnan(least) else 1, 2):
-        rival, at = (cell, X) if turn else (np.int64(found.cells[p]), row(found.X, p))
-        least = cost if turn and np.isnan(least) else least
-        low, high = cell_box(cells, rival, WHOLE)
-        load(cells, rival, work)
-        tangents = push_forward(reference, work, at)[1]
-        inverse = dual(tangents, reference.dim)
-        tolerance = _tolerance(inverse, _noise(low, high, space.rounding))
-        cost = side_cost(reference, at, tangents, inverse, row(queries.sides, p), tolerance)
-        cost += 1e-10 * fraction(cell_key(space.keys, cells.nodes, rival, reference.corners))
-    found.costs[p] = min(cost, least)
-    return cost < least
+def _cost(
+    space: Searchable, cell: int, X: Vector, tangents: Matrix, side: Vector, noise: Vector
+) -> float:
+    """`side_cost`, with ties settled by the cell's key."""
+    reference = space.cells.reference
+    inverse = dual(tangents, reference.dim)
+    key = cell_key(space.keys, space.cells.nodes, cell, reference.corners)
+    cost = side_cost(reference, X, tangents, inverse, side, _tolerance(inverse, noise))
+    return cost + 1e-10 * fraction(key)
+
+
+@helper
+def _cost_so_far(space: Searchable, found: Found, p: int, side: Vector, work: np.ndarray) -> float:
+    """The cost of the cell found for point p, which is computed when it first has a rival."""
+    if np.isnan(found.costs[p]):
+        cell, X = np.int64(found.cells[p]), row(found.X, p)
+        low, high = cell_box(space.cells, cell, WHOLE)
+        load(space.cells, cell, work)
+        tangents = push_forward(space.cells.reference, work, X)[1]
+        found.costs[p] = _cost(space, cell, X, tangents, side, _noise(low, high, space.rounding))
+    return found.costs[p]
 
 
 @helper

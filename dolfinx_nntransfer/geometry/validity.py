@@ -15,12 +15,12 @@ from dolfinx_nntransfer.geometry.pullback import (
 )
 from dolfinx_nntransfer.geometry.vectors import (
     Matrix,
+    Vector,
     absolute,
     add,
     cross,
     dot,
     dual,
-    project,
     row,
     subtract,
 )
@@ -63,6 +63,12 @@ def _volume(m: Matrix, dim: int) -> float:
     return m[0][0] if dim == 1 else normal[2] if dim == 2 else dot(normal, m[2])
 
 
+@helper
+def _spanned(m: Matrix, dim: int) -> Vector:
+    """The exterior product of the first ``dim`` vectors: as long as their volume."""
+    return m[0] if dim == 1 else cross(m[0], m[1]) if dim == 2 else (_volume(m, 3), 0.0, 0.0)
+
+
 @kernel
 def _find_defects(cells: Cells, kind: tuple, tangles: bool, work: np.ndarray) -> tuple[int, int]:
     """With K the inverse Jacobian at the midpoint: |K| |x| eps >= 1, or det(K J(node)) < 0."""
@@ -72,22 +78,17 @@ def _find_defects(cells: Cells, kind: tuple, tangles: bool, work: np.ndarray) ->
         origin, centre, tangents = linearise(cells, cell, work)
         a, b, c = tangents
         edges2 = dot(a, a) + dot(b, b) + dot(c, c)
-        normal = cross(a, b) if reference.dim > 1 else a
-        volume2 = dot(normal, c) ** 2 if reference.dim == 3 else dot(normal, normal)
-        doubtful = (
-            not volume2 > edges2 ** (reference.dim - 1) * (edges2 + dot(origin, origin)) * 1e-29
-        )
-        if not doubtful and (reference.affine or not tangles):
-            continue
-        inverse = dual(tangents, reference.dim)
-        reach = add(absolute(origin), 2.0, absolute(centre))
-        a, b, c = absolute(inverse[0]), absolute(inverse[1]), absolute(inverse[2])
-        if not 4e-16 * (dot(a, reach) + dot(b, reach) + dot(c, reach)) < 1:
-            degenerate = cell
+        spanned = _spanned(tangents, reference.dim)
+        volume2 = dot(spanned, spanned)
+        reach2 = edges2 + dot(origin, origin)
+        if not volume2 > 1e-29 * edges2 ** (reference.dim - 1) * reach2:  # Else it is far from it.
+            a, b, c = dual(tangents, reference.dim)
+            reach = add(absolute(origin), 2.0, absolute(centre))
+            rates = add(add(absolute(a), 1.0, absolute(b)), 1.0, absolute(c))
+            degenerate = degenerate if 4e-16 * dot(rates, reach) < 1 else cell
         for j in range(node_count(cells) if tangles and not reference.affine else 0):
-            a, b, c = push_forward(reference, work, row(reference.points, j))[1]
-            relative = project(inverse, a), project(inverse, b), project(inverse, c)
-            if _volume(relative, reference.dim) < _INVERTED:
+            local = push_forward(reference, work, row(reference.points, j))[1]
+            if dot(_spanned(local, reference.dim), spanned) < _INVERTED * volume2:
                 tangled = cell
     return degenerate, tangled
 

@@ -70,7 +70,9 @@ def _from_basix(ufl_element: Any) -> Basis:
     points = np.array(element.points, np.float64)
 
     def tabulate(X: np.ndarray) -> np.ndarray:
-        return element.tabulate(0, np.ascontiguousarray(X[:, : points.shape[1]], element.dtype))[0]
+        # NumPy copies whole columns several times faster than short rows.
+        X = np.stack([X[:, a] for a in range(points.shape[1])], 1, dtype=element.dtype)
+        return element.tabulate(0, X)[0]
 
     nodal = element.interpolation_is_identity and element.map_type == basix.MapType.identity
     nodal = nodal and element.value_size == 1
