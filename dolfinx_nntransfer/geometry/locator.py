@@ -125,6 +125,7 @@ class Locator:
         nearest: bool = False,
         partial: bool = False,
         rounding: float = 0.0,
+        degree: int = 1,
     ) -> Location:
         """Find an owning cell for each point that counts as inside.
 
@@ -134,9 +135,11 @@ class Locator:
             nearest: Whether points outside get the closest cell.
             partial: Whether the points may stand for another body than the mesh; see `Rule`.
             rounding: The relative error of the points' coordinates, if above the mesh's.
+            degree: That of the field. Beyond its cell a polynomial grows as exp(degree sqrt(gap)).
         """
         embedded = self._space.cells.reference.dim < self._gdim
-        rule = Rule(bool(partial), float(padding), max(rounding, self._space.rounding), embedded)
+        rounding, extension = max(rounding, self._space.rounding), min(2 / max(degree, 1) ** 2, 1.0)
+        rule = Rule(bool(partial), float(padding), rounding, embedded, extension)
         return self._find(queries, rule, nearest).accept()
 
     def distances(self, queries: Queries) -> np.ndarray:

@@ -36,9 +36,6 @@ MARGIN = 0.25
 _LEAST_MARGIN = 1e-5
 # A facet's sag admits points whose direction from it has at least this cosine with its normal.
 _IN_FRONT = 0.5
-# A cell's basis is extended fully up to one cell height, and not at all from this many on:
-# beside thin wall cells, the closest point is safer than a long extrapolation.
-_EXTENSION = 2.0
 _NEWTON_STEPS = 8
 IN_CELL, NEAR, OUTSIDE = 0, 1, 2
 
@@ -59,6 +56,9 @@ class Rule(NamedTuple):
     padding: float  # A distance within which every point does.
     rounding: float  # The relative error of a coordinate.
     embedded: bool  # Whether the mesh is a curve or a surface.
+    # A cell's basis is extended fully up to this many cell heights, and not at all from twice as
+    # many: beside thin wall cells, the closest point is safer than a long extrapolation.
+    extension: float = 1.0
 
 
 def place(cells: Cells, faces: Faces, nearest: np.ndarray, x: np.ndarray, rule: Rule) -> Placement:
@@ -107,7 +107,7 @@ def _place(
                 inside &= norm(subtract(residual, along)) <= allowed
                 inside &= norm(along) <= allowed + in_front * faces.sags[face, 0]
             state = NEAR if inside or gap <= rule.padding else OUTSIDE
-            share = min(max(_EXTENSION - excess(reference, add(X, 1.0, step)), 0.0), 1.0)
+            share = min(max(2 - excess(reference, add(X, 1.0, step)) / rule.extension, 0.0), 1.0)
             # Padding may admit points from far off a surface, where nothing can be known.
             if state == OUTSIDE or (rule.embedded and gap > margin):
                 share = 0.0
@@ -130,7 +130,7 @@ def _extend(
         step = project(dual(tangents, reference.dim), subtract(point, image))
         extended = add(extended, 1.0, step)
         if norm(step) < 1e-8:
-            if excess(reference, extended) <= _EXTENSION:
+            if excess(reference, extended) <= 2:
                 return extended, True
             break
         if not norm(step) < previous / 2:

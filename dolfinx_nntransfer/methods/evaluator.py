@@ -1,30 +1,27 @@
-"""Reading one source sub-space at the points that this rank hosts."""
+"""Reading one source sub-space at the points in this rank's cells."""
 
-from mpi4py import MPI
+import functools
 
 import numpy as np
 import scipy.sparse
 
 from dolfinx_nntransfer.geometry.placement import Placement
-from dolfinx_nntransfer.models.samples import Samples
+from dolfinx_nntransfer.methods.global_fit import GlobalFit
 from dolfinx_nntransfer.models.settings import ELM, MLP, RBFELM, LocalRBFELM, Model
-from dolfinx_nntransfer.models.training import train
-from dolfinx_nntransfer.parallel.communicators import reduce
-from dolfinx_nntransfer.reconstruction.corrector import Clusters, Corrector
+from dolfinx_nntransfer.reconstruction.corrector import Corrector, Reconstruction
 from dolfinx_nntransfer.spaces.extrapolation import create_guard
 from dolfinx_nntransfer.spaces.meshes import MeshArrays
 from dolfinx_nntransfer.spaces.probes import Probes
 from dolfinx_nntransfer.spaces.subspaces import SubSpace
 
-# On fewer samples a global network cannot be judged, so it corrects nothing.
-_FEWEST_SAMPLES = 10
-
 
 def create_reconstruction(
     mesh: MeshArrays, subspace: SubSpace, model: Model | None
-) -> Clusters | None:
+) -> Reconstruction | None:
     """What all evaluators of a source sub-space share; None without a network. Collective."""
-    return Clusters(mesh, subspace) if model is not None and subspace.basis.degree >= 0 else None
+    return (
+        Reconstruction(mesh, subspace) if model is not None and subspace.basis.degree >= 0 else None
+    )
 
 
 class Evaluator:
@@ -34,8 +31,8 @@ class Evaluator:
         self,
         mesh: MeshArrays,
         subspace: SubSpace,
-        hosted: Placement,
-        reconstruction: Clusters | None = None,
+        placed: Placement,
+        reconstruction: Reconstruction | None = None,
         model: Model | None = None,
         store: bool = False,
         limit: bool = True,
@@ -46,29 +43,26 @@ class Evaluator:
         Args:
             mesh: The source mesh.
             subspace: The source sub-space.
-            hosted: The points.
+            placed: The points.
             reconstruction: From `create_reconstruction`.
             model: The network.
             store: Whether to solve for the weights now, for reuse.
             limit: Whether to limit the correction; if not, the evaluator is linear.
             damped: Whether to take a large ridge, as a projection needs.
         """
-        self.subspace, self._probes = subspace, Probes(mesh, subspace, hosted.cells, hosted.X)
+        self.subspace, self._probes = subspace, Probes(mesh, subspace, placed.cells, placed.X)
         self._index_map, self._limit = subspace.index_map, limit
-        self._guard = create_guard(mesh, subspace, hosted) if limit else None
+        self._guard = create_guard(mesh, subspace, placed) if limit else None
         self._corrector = self._global = copies = None
         if reconstruction is not None:
-            local = isinstance(model, LocalRBFELM)
-            self._corrector = Corrector(
-                reconstruction, hosted, self._probes, store and local, damped
-            )
-            self._index_map, nodes = reconstruction.index_map, self._corrector.nodes
-            copies = np.union1d(
-                nodes[nodes >= subspace.index_map.owned],
-                np.arange(subspace.index_map.owned, subspace.index_map.size),
-            )
+            store = store and isinstance(model, LocalRBFELM)
+            self._corrector = Corrector(reconstruction, placed, self._probes, store, damped)
+            self._index_map, own = reconstruction.index_map, subspace.index_map
+            if self._index_map.size > own.size:
+                nodes = self._corrector.nodes()
+                copies = np.append(np.arange(own.owned, own.size), nodes[nodes >= own.size])
             if isinstance(model, RBFELM | ELM | MLP):
-                self._global = _GlobalFit(mesh, subspace, hosted, reconstruction.graph.x, model)
+                self._global = GlobalFit(mesh, subspace, placed, reconstruction.graph.x, model)
         self._scatterer = self._index_map.scatterer(copies)
 
     def __call__(self, array: np.ndarray, totals: np.ndarray) -> np.ndarray:
@@ -81,91 +75,63 @@ class Evaluator:
     def at(self, table: np.ndarray, totals: np.ndarray) -> np.ndarray:
         """From real rows of the owned nodes, (nodes, columns), to (points, basis values, columns).
 
-        Adds to ``totals[0]`` the values limited and to ``totals[2]`` their number. ``totals[1]`` is
-        the Euclidean norm of all error estimates so far.
+        A complex value is two columns. ``totals``, (3, width), adds up the values limited, the
+        Euclidean norm of their error estimates, and their number.
         """
         if self._index_map.size > len(table):
             owned, table = table, np.zeros((self._index_map.size, table.shape[1]))
             table[: len(owned)] = owned
         self._scatterer.update(table)
         values = self._probes(table)
-        if self._guard is not None:
-            self._guard(table, values)
+        held = None if self._guard is None else self._guard(table, values)
         if self._corrector is not None:
-            given = None
-            if self._global is not None:
-                local = values[:, 0].copy()
-                self._corrector(table, local)
-                given = self._global(table, self._probes, local - values[:, 0])
-            limited, squares = self._corrector(table, values[:, 0], given, self._limit)
-            totals[0] += limited
-            totals[1] = np.hypot(totals[1], np.sqrt(squares))
-            totals[2] += values.size
+            sums = self._correct(self._corrector, table, values[:, 0], held)
+            for part in sums.reshape(2, self.subspace.width, -1).transpose(2, 0, 1):
+                totals[0] += part[0]
+                totals[1] = np.hypot(totals[1], part[1])
+                totals[2] += len(values)
         return values
+
+    def _correct(
+        self, corrector: Corrector, table: np.ndarray, values: np.ndarray, held: np.ndarray | None
+    ) -> np.ndarray:
+        """Add the model's correction to values to which the guard has added ``held``.
+
+        Returns the totals of `Corrector.limit`.
+        """
+        fitted, order = corrector.fit(table), corrector.points
+        if self._global is not None:
+            local = values.copy()
+            corrector.limit(table, fitted, local, [])
+            corrections, fitted.errors[:] = self._global(table, self._probes, local - values)
+            fitted.corrections[:] = corrections[order]
+        if not self._limit:
+            values[order] += fitted.corrections
+            return corrector.estimate(fitted)
+        if self._guard is not None and held is not None:
+            change = np.zeros_like(values)
+            change[self._guard.points] = held.reshape(-1, values.shape[1])
+            fitted.corrections[:] -= change[order]
+        real = table.shape[1] == self.subspace.width
+        return corrector.limit(table, fitted, values, self.subspace.tensors if real else [])
 
     def transpose(self, values: np.ndarray) -> np.ndarray:
         """The transpose of the linear part of `at`: to rows of the owned nodes. Needs ``store``."""
-        table = self._linear_part().T @ values.reshape(-1, values.shape[2])
+        values = np.ascontiguousarray(values).reshape(-1, values.shape[2])
+        table = self._plain.T @ values
+        if self._corrector is not None:
+            table += self._corrector.transpose(values)
         self._scatterer.accumulate(table)
         return table[: self._index_map.owned]
 
-    def _linear_part(self) -> scipy.sparse.csr_array:
-        matrix = self._probes.matrix(self._index_map.size)
-        if self._corrector is not None:
-            matrix = matrix + self._corrector.matrix(matrix.shape[0]).tocsr()
-        return matrix
+    @functools.cached_property
+    def _plain(self) -> scipy.sparse.csr_array:
+        return self._probes.matrix(self._index_map.size)
 
     def matrix(self) -> tuple[scipy.sparse.csr_array, np.ndarray]:
         """One column's unlimited map from the nodes, and each node's global dofs. Collective."""
         dofs = np.zeros((self._index_map.size, self.subspace.width), np.int64)
         dofs[: self._index_map.owned] = self.subspace.global_dofs()
         self._scatterer.update(dofs)
-        return self._linear_part(), dofs
-
-
-class _GlobalFit:
-    """One of the global networks, trained anew in each call and on each region."""
-
-    def __init__(
-        self,
-        mesh: MeshArrays,
-        subspace: SubSpace,
-        hosted: Placement,
-        x: np.ndarray,
-        model: RBFELM | ELM | MLP,
-    ) -> None:
-        """``x`` holds the coordinates of the sub-space's nodes."""
-        self._comm, self._model = mesh.comm, model
-        self._x, self._points = x[:, : mesh.gdim], hosted.x[:, : mesh.gdim]
-        owned = slice(mesh.num_owned)
-        self._regions = []  # The nodes and the hosted points of each that any rank is asked about.
-        for region in range(mesh.num_regions):
-            points = np.flatnonzero(mesh.regions[hosted.cells] == region)
-            if reduce(mesh.comm, len(points)):
-                nodes = np.unique(subspace.cell_nodes[owned][mesh.regions[owned] == region])
-                self._regions.append((nodes, points))
-
-    def __call__(
-        self, table: np.ndarray, probes: Probes, local: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """s - I_h s at the hosted points, and each column's doubt. Collective.
-
-        The doubt is the held-out error. That misses a network that swings inside stretched cells,
-        so it rises once the corrections are further from the default model's, ``local``, than half
-        the largest of those.
-        """
-        corrections = np.zeros((len(self._points), table.shape[1]))
-        errors, at_nodes = np.zeros(table.shape[1]), np.zeros_like(table)
-        for nodes, points in self._regions:
-            samples = Samples.create(self._comm, self._x[nodes], table[nodes])
-            samples = samples.distinct(np.ones(len(nodes)))
-            if samples.count() < _FEWEST_SAMPLES:
-                continue
-            network = train(samples.x, samples.values, self._model, self._comm)
-            at_nodes[nodes] = network.evaluate(self._x[nodes])
-            values = network.evaluate(self._points[points])
-            corrections[points] = values - probes(at_nodes)[points, 0]
-            errors = np.maximum(errors, network.held_out_error)
-        largest = [abs(a).max(0, initial=0) for a in (corrections - local, local)]
-        apart, size = reduce(self._comm, largest, MPI.MAX)
-        return corrections, np.maximum(errors, 2 * apart - size)
+        plain = self._probes.matrix(self._index_map.size)
+        return plain if self._corrector is None else self._corrector.matrix(plain), dofs

@@ -121,10 +121,10 @@ class FieldMap:
             error, overflow = error or tally.error, overflow or tally.overflow
             for subspace, totals in tally.totals.items():
                 for member in group.source.members[subspace]:
-                    i, part = group.fields[member.field], totals.tolist()
-                    limited[i] += part[0]
-                    norms[i] = math.hypot(norms[i], part[1])
-                    counts[i] += part[2]
+                    i, part = group.fields[member.field], totals[:, member.columns].tolist()
+                    limited[i] += sum(part[0])
+                    norms[i] = math.hypot(norms[i], *part[1])
+                    counts[i] += sum(part[2])
         flags = [float(error is not None), float(overflow)]
         failed, overflow, *scales = reduce(self._comm, flags + norms, MPI.MAX).tolist()
         if failed:

@@ -44,7 +44,11 @@ def create_interpolations(setup: Setup, pairings: list[Pairing]) -> list["Interp
             queries = [transformed(transform, t.queries, t.subspace.basis.broken) for t in targets]
     locator, nearest = setup.source.create_locator(), settings.outside == "nearest"
     partial, rounding = settings.outside == "keep" or settings.fills, setup.target.rounding
-    locations = [locator.locate(q, settings.padding, nearest, partial, rounding) for q in queries]
+    degrees = [max(part.source.basis.degree for part in parts) for _, parts in pairings]
+    locations = [
+        locator.locate(q, settings.padding, nearest, partial, rounding, degree)
+        for q, degree in zip(queries, degrees)
+    ]
     if settings.outside == "raise":
         own = [t.queries.x[at.outside] for t, at in zip(targets, locations)]
         if count := count_distinct(setup.comm, setup.target, np.concatenate(own)):

@@ -1,7 +1,6 @@
 """What every method of transfer is given, and what it offers."""
 
 import abc
-import collections
 import dataclasses
 import functools
 import numbers
@@ -107,6 +106,11 @@ def pair(target: SubSpace, sources: list[SubSpace]) -> Pairing:
     return Pairing(target, component_maps)
 
 
+class _Totals(dict[SubSpace, np.ndarray]):
+    def __missing__(self, subspace: SubSpace) -> np.ndarray:
+        return self.setdefault(subspace, np.zeros((3, subspace.width)))
+
+
 class Tally:
     """What one call adds up on this rank for the report. The caller sums it over the ranks.
 
@@ -119,7 +123,7 @@ class Tally:
     """
 
     def __init__(self, dropped: np.ndarray) -> None:
-        self.totals: dict[SubSpace, np.ndarray] = collections.defaultdict(lambda: np.zeros(3))
+        self.totals = _Totals()
         self.dropped = dropped
         self.overflow = False
         self.error: Exception | None = None

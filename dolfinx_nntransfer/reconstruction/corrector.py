@@ -1,161 +1,181 @@
-"""From the finite element values at hosted points to the corrected ones."""
+"""From the finite element's values at some points to the corrected ones."""
+
+import functools
 
 import numpy as np
 import scipy.sparse
 
-from dolfinx_nntransfer.geometry.adjacency import invert
-from dolfinx_nntransfer.geometry.keys import fraction
-from dolfinx_nntransfer.geometry.placement import NEAR, Placement
-from dolfinx_nntransfer.geometry.reference import Reference
-from dolfinx_nntransfer.geometry.vectors import dot, row, subtract
-from dolfinx_nntransfer.jit import kernel
+from dolfinx_nntransfer.geometry.placement import Placement
+from dolfinx_nntransfer.parallel.threads import in_threads
 from dolfinx_nntransfer.rbf.network import UNITS
-from dolfinx_nntransfer.reconstruction.bends import Bends
-from dolfinx_nntransfer.reconstruction.fits import Problem, Raw, fit_once
-from dolfinx_nntransfer.reconstruction.graph import Graph, create_graph, find_seeds
-from dolfinx_nntransfer.reconstruction.halo import create_subdomain
-from dolfinx_nntransfer.reconstruction.limiter import Sites, limit
+from dolfinx_nntransfer.reconstruction import limiter
+from dolfinx_nntransfer.reconstruction.coincident import Averaging
+from dolfinx_nntransfer.reconstruction.definite import keep_definite
+from dolfinx_nntransfer.reconstruction.fits import Fitted, Network, Points, Problem, fit_once
+from dolfinx_nntransfer.reconstruction.graph import create_graph, find_seeds
+from dolfinx_nntransfer.reconstruction.kinks import refit_sides
 from dolfinx_nntransfer.reconstruction.patches import find_clusters, grow_patches, patch_sizes
-from dolfinx_nntransfer.reconstruction.polynomials import polynomial_count
-from dolfinx_nntransfer.reconstruction.stored import Weights
+from dolfinx_nntransfer.reconstruction.relations import find_relations
+from dolfinx_nntransfer.reconstruction.sites import create_sites
+from dolfinx_nntransfer.reconstruction.smoothness import Smoothness
+from dolfinx_nntransfer.reconstruction.subdomain import create_subdomain
+from dolfinx_nntransfer.reconstruction.weights import Weights
 from dolfinx_nntransfer.spaces.meshes import MeshArrays
 from dolfinx_nntransfer.spaces.probes import Probes
 from dolfinx_nntransfer.spaces.subspaces import SubSpace
 
 # From this degree on, interpolating back and forth amplifies errors, so the result is s(x) itself.
 _UNSTABLE_DEGREE = 3
-# A point within this share of a cell from a facet lies on it.
-_ON_FACET = 1e-6
+# The ridge for a projection, which amplifies what a smaller one lets through.
+_DAMPED_RIDGE = 1e-3
+# See `trend_weights`: across a curve or a surface, a slope is told from curvature only if clear.
+_THIN, _EMBEDDED_THIN = 1e-12, 0.1
 
 
-class Clusters:
+class Reconstruction:
     """A source sub-space, connected and clustered. Creating it is collective."""
 
     def __init__(self, mesh: MeshArrays, subspace: SubSpace) -> None:
-        self.mesh, self.basis, self.sizes = mesh, subspace.basis, patch_sizes(mesh, subspace.basis)
+        self.mesh, self.basis = mesh, subspace.basis
+        self.sizes = patch_sizes(mesh, self.basis)
         subdomain = create_subdomain(mesh, subspace, self.sizes.halo)
-        self.index_map, self.graph = (
-            subdomain.index_map,
-            create_graph(subdomain, mesh, subspace.basis),
-        )
+        self.index_map, self.graph = subdomain.index_map, create_graph(subdomain, mesh, self.basis)
         self.seed_keys = find_seeds(self.graph, subdomain, self.sizes.hops)
         self.seeds = find_clusters(self.graph, self.seed_keys)
 
+    def network(self, damped: bool) -> Network:
+        """The settings that suit the element."""
+        mesh, basis, units = self.mesh, self.basis, UNITS[self.mesh.dim]
+        return Network(
+            dim=mesh.dim,
+            gdim=mesh.gdim,
+            narrow=units.narrow,
+            ridge=_DAMPED_RIDGE if damped else units.ridge * self.sizes.damping,
+            residual=float(basis.degree < _UNSTABLE_DEGREE and basis.reaches_vertices),
+            thin=_THIN if mesh.dim == mesh.gdim else _EMBEDDED_THIN,
+        )
+
 
 class Corrector:
-    """Patches and bends for the points that this rank hosts. Creating it is collective.
-
-    Attributes:
-        nodes: The nodes whose values it reads, in the clusters' index map.
-    """
+    """The patches that hold this rank's points. Nothing here communicates."""
 
     def __init__(
-        self, clusters: Clusters, hosted: Placement, probes: Probes, store: bool, damped: bool
+        self, source: Reconstruction, placed: Placement, probes: Probes, store: bool, damped: bool
     ) -> None:
         """With ``store``, solve for the weights now; else fit in each call."""
-        mesh, basis, graph = clusters.mesh, clusters.basis, clusters.graph
-        seed_of, faces = np.empty((2, len(hosted.cells)), np.int32)
-        outer, reference = np.empty(len(faces), bool), mesh.cells.reference
-        _assign(graph, clusters.seeds, reference, hosted, mesh.tolerance, seed_of, faces, outer)
-        points = invert(seed_of[:, None], len(graph.keys))
-        seeds = np.flatnonzero(np.diff(points.starts))
-        points = points._replace(starts=np.append(points.starts[seeds], len(points.items)))
-        patches = grow_patches(graph, clusters.seed_keys, seeds, clusters.sizes, mesh.dim)
+        mesh, basis, graph = source.mesh, source.basis, source.graph
+        self._sites, seeds = create_sites(mesh, basis, graph, source.seeds, placed)
+        patches = grow_patches(graph, source.seed_keys, seeds, source.sizes, mesh.dim)
+        points = Points(placed.cells, placed.x, probes.weights[:, 0])
+        self._problem = Problem(graph, patches, self._sites.members, points, source.network(damped))
+        self._weights = Weights(self._problem) if store else None
+        self._averaging = Averaging(self._problem) if basis.broken and graph.coincides() else None
+        self._element = limiter.Element.create(basis)
 
-        vertices = patches.vertices.union(np.arange(len(seeds)), len(graph.keys))
-        self._bends = Bends(graph, vertices, basis.degree, mesh.dim, mesh.gdim)
-        self.nodes = self._bends.nodes
-        self._graph, self._vertices, order = graph, patches.vertices, points.items
-        faces *= basis.reaches_vertices  # Other elements take no boundary values.
-        cells = hosted.cells.take(order)
-        simplex = graph.cell_vertices.shape[1] == mesh.dim + 1
-        self._sites = Sites(
-            points,
-            cells,
-            graph.cell_vertices.take(cells, 0),
-            outer.take(order),
-            faces.take(order).astype(np.uint8),
-            hosted.state.take(order) == NEAR,
-            basis.masks,
-            basis.degree,
-            basis.superdegree == 1 and simplex,
-            basis.element is None,
-        )
-        ridge = 1e-3 if damped else UNITS[mesh.dim].ridge * clusters.sizes.damping
-        degree = max(3, basis.degree + 1)
-        problem = Problem(
-            graph, patches, points, hosted.cells, hosted.x, probes.weights[:, 0],
-            mesh.dim, mesh.gdim, UNITS[mesh.dim].narrow, ridge,
-            float(basis.degree < _UNSTABLE_DEGREE and basis.reaches_vertices),
-            degree, polynomial_count(degree, mesh.dim),
-        )  # fmt: skip
-        self._fit = Weights(problem) if store else problem
+    def nodes(self) -> np.ndarray:
+        """The nodes whose values it may read, in the reconstruction's index map."""
+        graph, patches = self._problem.graph, self._problem.patches
+        vertices = patches.vertices.union(np.arange(len(patches.inner)), len(graph.keys))
+        for _ in range(2):
+            vertices = graph.neighbours.union(vertices, len(graph.keys))
+        return graph.stars.union(vertices, len(graph.x))
 
-    def __call__(
-        self,
-        table: np.ndarray,
-        values: np.ndarray,
-        given: tuple[np.ndarray, np.ndarray] | None = None,
-        limited: bool = True,
+    def fit(self, table: np.ndarray) -> Fitted:
+        """The unlimited corrections for real values, (nodes, columns)."""
+        samples = table if self._averaging is None else self._averaging(table)
+        fitted = self._weights.apply(samples) if self._weights else fit_once(self._problem, samples)
+        if self._averaging is not None:
+            fitted.corrections[:] += self._averaging.at_sites @ (samples - table)
+        return fitted
+
+    @property
+    def points(self) -> np.ndarray:
+        """The point that each row of the corrections belongs to."""
+        return self._sites.members.items
+
+    def limit(
+        self, table: np.ndarray, fitted: Fitted, values: np.ndarray, tensors: list[np.ndarray]
     ) -> np.ndarray:
-        """Correct values, (points, columns), in place from real samples, (nodes, columns).
+        """Add limited corrections to the finite element's values, (points, columns).
 
-        ``given`` replaces the local networks by another's raw corrections and error per column.
-        Returns the totals of `limit`.
+        Each of ``tensors``, (d, d) columns, stays definite.
+
+        Returns:
+            For each column, the values limited and the norm of the error estimates: (2, columns).
         """
-        points, columns = self._sites.points, table.shape[1]
-        raw = Raw(
-            np.zeros((len(points.items), columns)), np.empty((len(points.starts) - 1, columns, 3))
+        problem, sites, (count, columns) = self._problem, self._sites, fitted.errors.shape
+        graph, plain = problem.graph, values.copy() if tensors else values
+        relations = find_relations(problem.patches, table, fitted)
+        relations.impose(sites.members, fitted.corrections)
+        state = limiter.Limiting(
+            table=table,
+            fitted=fitted,
+            values=values,
+            doubtful=np.empty(len(sites.cells), bool),
+            errors=np.empty_like(fitted.corrections),
+            totals=np.empty((count, columns, 2)),
         )
-        if isinstance(self._fit, Weights):
-            self._fit.apply(table, raw)
-        else:
-            fit_once(self._fit, table, raw, solve=given is None)
-        if given is not None:
-            raw.corrections[:], raw.patches[:, :, 2] = given[0][points.items], given[1]
-        if not limited:
-            values[points.items] += raw.corrections
-            return np.zeros(2)
-        rough = self._bends(table)
-        return limit(self._graph, self._vertices, self._sites, table, rough, raw, values)
+        given, needed = (graph, sites, self._element, state), np.zeros(len(graph.keys), bool)
+        seconds = 1e-8 * fitted.corrections.size / max(count, 1)
+        in_threads(
+            lambda first, end: limiter.pass_clear(*given, first, end, needed), count, seconds
+        )
 
-    def matrix(self, points: int) -> scipy.sparse.coo_array:
-        """The stored raw correction of one column, (points, nodes)."""
-        assert isinstance(self._fit, Weights)
-        return self._fit.matrix(points, len(self._graph.x))
+        vertices = graph.neighbours.union(np.flatnonzero(needed), len(needed))
+        smoothness = self._smoothness(table, vertices)
+        if refit_sides(problem, sites, self._element.degree, state, smoothness, self._roughness):
+            relations.impose(sites.members, fitted.corrections)
+
+        def run(first: int, end: int) -> None:
+            work = np.empty((7, columns))
+            limiter.limit_doubtful(
+                *given, problem.patches.samples, smoothness, relations.groups, first, end, work
+            )
+
+        in_threads(run, count, 4 * seconds * len(vertices) / max(len(needed), 1))
+        for tensor in tensors:
+            samples = problem.patches.samples
+            keep_definite(samples, sites.members, table, tensor, relations.groups, plain, values)
+        return _sum_up(state.totals, fitted.ranges)
+
+    def estimate(self, fitted: Fitted) -> np.ndarray:
+        """What `limit` returns, for corrections that are added whole."""
+        extents, totals = np.diff(fitted.ranges)[..., 0], np.zeros_like(fitted.ranges)
+        shares = np.minimum(fitted.errors, extents) / extents.clip(1e-300)
+        totals[..., 1] = np.diff(self._sites.members.starts)[:, None] * shares.clip(0) ** 2
+        return _sum_up(totals, fitted.ranges)
+
+    @functools.cached_property
+    def _smoothness(self) -> Smoothness:
+        network = self._problem.network
+        return Smoothness(self._problem.graph, self._element.degree, network.dim, network.gdim)
+
+    @functools.cached_property
+    def _roughness(self) -> Smoothness:
+        """What shows kinks: the misfit of one degree more, where a star has the nodes for it."""
+        network, degree = self._problem.network, self._element.degree
+        if degree < 2:
+            return self._smoothness
+        return Smoothness(self._problem.graph, degree + 1, network.dim, network.gdim)
+
+    def transpose(self, values: np.ndarray) -> np.ndarray:
+        """The transpose of the stored correction: from (points, columns) to (nodes, columns)."""
+        assert self._weights is not None
+        table = np.zeros((len(self._problem.graph.x), values.shape[1]))
+        self._weights.transpose(values, table)
+        if self._averaging is None:
+            return table
+        plain = self._averaging.at_sites.T @ values[self.points]
+        return self._averaging(table + plain) - plain
+
+    def matrix(self, plain: scipy.sparse.csr_array) -> scipy.sparse.csr_array:
+        """From the finite element's matrix, (points, nodes), to that with the stored correction."""
+        assert self._weights is not None
+        matrix = self._weights.matrix(plain)
+        return matrix if self._averaging is None else self._averaging.after(matrix, self.points)
 
 
-@kernel
-def _assign(
-    graph: Graph,
-    seeds: np.ndarray,
-    reference: Reference,
-    hosted: Placement,
-    tolerance: float,
-    seed_of: np.ndarray,
-    faces: np.ndarray,
-    outer: np.ndarray,
-) -> None:
-    """Each point's seed, that of the nearest vertex of its host, or -1 at a node.
-
-    Also its ``faces`` and ``outer``, as in `Sites`.
-    """
-    corners = reference.corners
-    for p in range(len(seed_of)):
-        cell, X, face, best, walls = hosted.cells[p], row(hosted.X, p), 255, -1.0, 0
-        for j in range(corners):
-            vertex, nearness = graph.cell_vertices[cell, j], 1.0
-            for f in range(len(reference.facets)):
-                depth = reference.facets[f, 3] - dot(row(reference.facets, f), X)
-                nearness *= 1.0 if reference.members[f] >> j & 1 else max(depth, 0.0)
-                face &= reference.members[f] if depth < _ON_FACET else 255
-            nearness += 1e-5 * fraction(graph.keys[vertex])
-            if nearness > best:
-                best, seed_of[p] = nearness, seeds[vertex]
-            walls |= graph.on_boundary[vertex] << j
-        faces[p] = face if face != 255 and face | walls == walls else 0
-        outer[p] = walls != 0
-        for j in range(graph.cell_nodes.shape[1]):
-            gap = subtract(row(hosted.x, p), row(graph.x, np.int64(graph.cell_nodes[cell, j])))
-            if dot(gap, gap) <= tolerance * tolerance:
-                seed_of[p] = -1
+def _sum_up(totals: np.ndarray, ranges: np.ndarray) -> np.ndarray:
+    sums = np.empty((2, totals.shape[1]))
+    limiter.sum_up(totals, ranges, sums)
+    return sums

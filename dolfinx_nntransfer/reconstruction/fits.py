@@ -1,7 +1,7 @@
 """Fitting the local network on each patch, and what it adds at the patch's points.
 
 The network s is the samples' linear trend plus units fitted to what is left. For a point x in a
-cell with basis b, the raw correction is
+cell with basis b, the unlimited correction is
 
     s(x) - sum_j b_j (u_j - residual * (u_j - s(x_j))).
 
@@ -15,248 +15,282 @@ from typing import NamedTuple
 import numpy as np
 
 from dolfinx_nntransfer.geometry.adjacency import AdjacencyList, length, span
-from dolfinx_nntransfer.geometry.vectors import Vector, dot, row
+from dolfinx_nntransfer.geometry.vectors import Vector, add, dot, project, row, subtract
 from dolfinx_nntransfer.jit import helper, kernel
 from dolfinx_nntransfer.parallel.threads import in_threads, serial_blas
-from dolfinx_nntransfer.rbf.lapack import inverse_column, solve_rows
-from dolfinx_nntransfer.rbf.network import (
-    factorise,
-    fit_frame,
-    in_frame,
-    padded,
-    to_frame,
-    unit_row,
-)
+from dolfinx_nntransfer.rbf.frame import detrend, enclose, in_frame, stretch, trend_weights
+from dolfinx_nntransfer.rbf.lapack import substitute
+from dolfinx_nntransfer.rbf.network import factorise, padded, unit_row
+from dolfinx_nntransfer.reconstruction.checks import CHECKS, create_checks, put_spikes_last
 from dolfinx_nntransfer.reconstruction.graph import Graph
-from dolfinx_nntransfer.reconstruction.patches import Patches
-from dolfinx_nntransfer.reconstruction.polynomials import gather, orthonormalise, polynomial_count
+from dolfinx_nntransfer.reconstruction.patches import ASPECT, Patches
+from dolfinx_nntransfer.reconstruction.polynomials import gather
 
-# Samples whose leave-one-out error is taken: more are slower to reuse, fewer see less.
-CHECKS = 24
 # Right-hand sides solved at once.
 BATCH = 64
-# A patch determines a polynomial if this share of it is left after taking out the lower ones.
-_DETERMINED = 0.02
 # Beyond this squared radius in its frame, a patch knows nothing of a point.
-REACH2 = 2.5
-# The trend fades out across a surface or line: where a patch's squared spread is below this share.
-_THIN = 0.1
+_REACH2 = 2.5
+# The edges round this many vertices of a patch give the shape of its cells.
+_SHAPING = 16
 
 
-class Problem(NamedTuple):
-    """The patches, the points in each, and the network's settings."""
+class Network(NamedTuple):
+    """The settings of the local network."""
 
-    graph: Graph
-    patches: Patches
-    points: AdjacencyList  # For each patch.
-    cells: np.ndarray  # For each point, its host,
-    x: np.ndarray  # its position,
-    basis: np.ndarray  # and the host's basis there.
     dim: int
     gdim: int
     narrow: float
     ridge: float
     residual: float
-    needed_degree: int  # A patch must determine the polynomials of this degree,
-    needed_terms: int  # which are this many.
+    thin: float  # See `trend_weights`.
 
 
-class Raw(NamedTuple):
+class Points(NamedTuple):
+    """Where the network is evaluated."""
+
+    cells: np.ndarray  # (points,) owning cells
+    x: np.ndarray  # (points, 3)
+    basis: np.ndarray  # (points, nodes per cell)
+
+
+class Problem(NamedTuple):
+    """Patches, the points in each, and the network."""
+
+    graph: Graph
+    patches: Patches
+    members: AdjacencyList  # The points of each patch.
+    points: Points
+    network: Network
+
+
+class Fitted(NamedTuple):
     """What the limiter starts from."""
 
-    corrections: np.ndarray  # (points in the order of the patches, columns)
-    patches: np.ndarray  # (patches, columns, 3): least and largest sample, leave-one-out error.
+    corrections: np.ndarray  # (points in the order of the patches, columns), unlimited.
+    errors: np.ndarray  # (patches, columns): the error indicator, infinite if there is no fit.
+    ranges: np.ndarray  # (patches, columns, 2): the least and the largest sample.
 
 
-class Work(NamedTuple):
-    """One thread's space for one patch. Samples are in reverse, with the checked ones last."""
-
-    nodes: np.ndarray
-    slots: np.ndarray  # The inverse of `nodes`.
-    z: np.ndarray
-    frame: np.ndarray
-    factor: np.ndarray
-    rows: np.ndarray
-    row: np.ndarray
-    q: np.ndarray
-    last: np.ndarray
-
-
-def create_work(problem: Problem, columns: int) -> Work:
-    """Space for the largest patch."""
-    width = padded(int(np.diff(problem.patches.samples.starts).max(initial=0)))
-    terms = polynomial_count(problem.needed_degree, problem.gdim) + 1
-    return Work(
-        np.empty(width, np.int32),
-        np.empty(len(problem.graph.x), np.int32),
-        np.zeros((3, width)),
-        np.empty((7, 3)),
-        np.empty((width, width)),
-        np.empty((max(BATCH, columns), width)),
-        np.empty(width),
-        np.empty((terms, width)),
-        np.empty(terms, int),
+def create_fitted(problem: Problem, columns: int) -> Fitted:
+    """Room for the results, with no correction yet."""
+    count, points = len(problem.patches.inner), len(problem.members.items)
+    return Fitted(
+        np.zeros((points, columns)), np.empty((count, columns)), np.empty((count, columns, 2))
     )
 
 
-@helper
-def check_count(patches: Patches, p: int) -> int:
-    """How many of a patch's inner samples are checked."""
-    return min(CHECKS, patches.inner[p], length(patches.samples, p))
+class Work(NamedTuple):
+    """One thread's space for one patch of n samples. `prepare` fills all but the last three."""
+
+    nodes: np.ndarray  # (n,) the samples, in the order of the factor.
+    slots: np.ndarray  # The inverse of `nodes`, by coincident dof.
+    x: np.ndarray  # (3, n)
+    z: np.ndarray  # (3, n): the samples in the frame.
+    frame: np.ndarray
+    factor: np.ndarray  # (n, n)
+    checks: np.ndarray  # (checks, n); see `create_checks`.
+    normals: np.ndarray  # (checks, 3)
+    own: np.ndarray  # The slots of the nodes of one point's cell.
+    rows: np.ndarray  # (right-hand sides, n)
+    row: np.ndarray  # (n,)
+
+
+def create_work(problem: Problem, rows: int) -> Work:
+    """Space for the largest patch."""
+    width = padded(int(np.diff(problem.patches.samples.starts).max(initial=0)))
+    return Work(
+        nodes=np.empty(width, np.int32),
+        slots=np.empty(len(problem.graph.x), np.int32),
+        x=np.empty((3, width)),
+        z=np.zeros((3, width)),
+        frame=np.empty((7, 3)),
+        factor=np.empty((width, width)),
+        checks=np.empty((CHECKS[problem.network.dim], width)),
+        normals=np.empty((CHECKS[problem.network.dim], 3)),
+        own=np.empty(problem.graph.cell_nodes.shape[1], np.int32),
+        rows=np.empty((rows, width)),
+        row=np.empty(width),
+    )
+
+
+def on_patches(problem: Problem, run: object, factorisations: float = 1) -> None:
+    """Call ``run(first, end)`` on ranges of patches, in threads if that pays."""
+    count = len(problem.patches.inner)
+    seconds = 5e-9 * (len(problem.patches.samples.items) / max(count, 1)) ** 2
+    with serial_blas():
+        in_threads(run, count, factorisations * seconds)  # type: ignore[arg-type]
 
 
 @helper
 def prepare(problem: Problem, p: int, work: Work) -> bool:
-    """Factorise a patch; False if it is too thin to tell more than the mesh does."""
-    graph, patches, z = problem.graph, problem.patches, work.z
-    start, n = patches.samples.starts[p], length(patches.samples, p)
-    if n < max(problem.needed_terms, 1):
+    """Fill ``work`` for patch p; False if it has no network."""
+    graph, patches, network = problem.graph, problem.patches, problem.network
+    n = length(patches.samples, p)
+    if n <= network.dim + 1:
         return False
-    nodes, checks = work.nodes, check_count(patches, p)
+    spikes = put_spikes_last(patches, p, network.dim, work.nodes)
     for i in range(n):
-        nodes[n - 1 - i] = patches.samples.items[start + i]
-    for k in range(checks):
-        i, j = n - 1 - k, n - 1 - k * patches.inner[p] // checks
-        nodes[i], nodes[j] = nodes[j], nodes[i]
-    for i in range(n):
-        work.slots[nodes[i]] = i
-    gather(graph.x, work.nodes, 0, n, z)
-    outer, thick = False, False
-    for at in span(patches.vertices, p):
-        vertex = np.int64(patches.vertices.items[at])
-        outer |= graph.on_boundary[vertex]
+        work.slots[graph.coincident[work.nodes[i]]] = i
+    gather(graph.x, work.nodes, 0, n, work.x)
+    _edge_moments(graph, patches.vertices, p, work.frame[4:])
+    stretch(network.dim, ASPECT, work.frame)
+    enclose(work.x, n, work.z, work.frame)
+    if not factorise(work.z, n, network.narrow, network.ridge, work.factor):
+        return False
+    vertices = patches.vertices.items[patches.vertices.starts[p] : patches.vertices.starts[p + 1]]
+    seed = _coarsest(graph, patches.vertices, p, work.frame)
+    create_checks(
+        graph,
+        seed,
+        vertices,
+        network.dim,
+        work.frame,
+        work.z,
+        n,
+        work.factor,
+        spikes,
+        work.normals,
+        work.checks,
+    )
+    return True
+
+
+@helper
+def _edge_moments(graph: Graph, vertices: AdjacencyList, p: int, moments: np.ndarray) -> None:
+    """The sum of d d^T, (3, 3), over the edges d round the first vertices of patch p.
+
+    The cells shape the frame, and not the patch: a thin wall that is blown up to a ball would sag
+    between its faces.
+    """
+    m0 = m1 = m2 = (0.0, 0.0, 0.0)
+    for at in range(vertices.starts[p], min(vertices.starts[p + 1], vertices.starts[p] + _SHAPING)):
+        vertex = np.int64(vertices.items[at])
         for place in span(graph.neighbours, vertex):
-            if thick:
-                break
-            thick = not graph.on_boundary[graph.neighbours.items[place]]
-    if not thick:
-        return False
-    if outer:
-        degree = problem.needed_degree
-        rank = orthonormalise(z, n, problem.gdim, degree, _DETERMINED, work.q, work.last)
-        if rank < problem.needed_terms:
-            return False
-    fit_frame(z, n, problem.dim, work.frame)
-    to_frame(work.frame, z, n)
-    return factorise(z, n, problem.narrow, problem.ridge, work.factor)
+            other = np.int64(graph.neighbours.items[place])
+            d = subtract(row(graph.vertex_x, other), row(graph.vertex_x, vertex))
+            m0, m1, m2 = add(m0, d[0], d), add(m1, d[1], d), add(m2, d[2], d)
+    for a in range(3):
+        moments[0, a], moments[1, a], moments[2, a] = m0[a], m1[a], m2[a]
 
 
 @helper
-def trend_weights(z: np.ndarray, n: int) -> Vector:
-    """A frame's axes are orthogonal on its samples, so the slope of u is ``weight[a] z[a] . u``."""
-    s0 = s1 = s2 = 0.0
-    for i in range(n):
-        s0, s1, s2 = s0 + z[0, i] ** 2, s1 + z[1, i] ** 2, s2 + z[2, i] ** 2
-    least = _THIN * max(s0, s1, s2)
-    return 1 / max(s0, least), 1 / max(s1, least), 1 / max(s2, least)
+def _coarsest(graph: Graph, vertices: AdjacencyList, p: int, frame: np.ndarray) -> int:
+    """Among the first vertices of patch p, one with long edges in the frame, where fits err.
+
+    An earlier vertex is kept unless a later one is clearly coarser, so that rounding breaks no tie.
+    """
+    best, longest, axes = 0, 0.0, (row(frame, 0), row(frame, 1), row(frame, 2))
+    for at in range(
+        vertices.starts[p], min(vertices.starts[p + 1], vertices.starts[p] + 2 * _SHAPING)
+    ):
+        vertex, squares = np.int64(vertices.items[at]), 0.0
+        for place in span(graph.neighbours, vertex):
+            other = np.int64(graph.neighbours.items[place])
+            d = project(axes, subtract(row(graph.vertex_x, other), row(graph.vertex_x, vertex)))
+            squares += dot(d, d) / length(graph.neighbours, vertex)
+        if squares > 1.3 * longest:
+            best, longest = int(vertex), squares
+    return best
 
 
 @helper
-def features(problem: Problem, point: int, n: int, work: Work, units: np.ndarray) -> Vector:
-    """Set the row f with raw correction trend + f . w - b . u; return the point in the frame."""
-    graph, x = problem.graph, problem.x
-    z = in_frame(work.frame, x[point, 0], x[point, 1], x[point, 2])
-    unit_row(z, work.z, 0, n, problem.narrow, units)
-    for j in range(problem.basis.shape[1]):  # u_j - s(x_j) is the ridge times w_j.
-        slot = work.slots[graph.coincident[graph.cell_nodes[problem.cells[point], j]]]
-        units[slot] += problem.residual * problem.ridge * problem.basis[point, j]
-    return z
+def features(
+    problem: Problem, point: int, n: int, work: Work, units: np.ndarray
+) -> tuple[bool, Vector]:
+    """The parts of a point's correction, ``units . w + offset . slope - basis . rest[work.own]``.
+
+    Here ``rest`` is the samples less their trend, and w = K^-1 rest.
+
+    Returns:
+        Whether the patch reaches the point, and the offset. Fills ``units[:n]`` and ``work.own``.
+    """
+    graph, points, network = problem.graph, problem.points, problem.network
+    offset = z = in_frame(work.frame, points.x[point, 0], points.x[point, 1], points.x[point, 2])
+    unit_row(z, work.z, 0, n, network.narrow, units)
+    for j in range(len(work.own)):
+        slot = work.own[j] = work.slots[graph.coincident[graph.cell_nodes[points.cells[point], j]]]
+        weight = points.basis[point, j]
+        units[slot] += network.residual * network.ridge * weight  # u_j - s(x_j) = ridge w_j.
+        offset = add(offset, -weight, (work.z[0, slot], work.z[1, slot], work.z[2, slot]))
+    return dot(z, z) <= _REACH2, offset
 
 
 @helper
 def centre(
-    table: np.ndarray,
-    c: int,
-    nodes: np.ndarray,
-    start: int,
-    n: int,
-    rest: np.ndarray,
-    raw: Raw,
-    p: int,
-) -> float:
-    """Put column c of ``nodes[start:start + n]``, less its mean, in ``rest``; return the mean.
-
-    Also notes the range of patch p, and an infinite error.
-    """
-    low, high, total = np.inf, -np.inf, 0.0
-    level = table[nodes[start], c] if n else 0.0
+    table: np.ndarray, c: int, nodes: np.ndarray, rest: np.ndarray, extremes: np.ndarray
+) -> None:
+    """Put column c of ``nodes``, less its mean, in ``rest``, and its range in ``extremes[:2]``."""
+    low, high, total, n = np.inf, -np.inf, 0.0, len(nodes)
+    level = table[nodes[0], c] if n else 0.0
     for i in range(n):
-        value = table[np.uint32(nodes[np.uint64(start + i)]), c]
+        value = table[np.uint32(nodes[i]), c]
         low, high, rest[i] = min(low, value), max(high, value), value - level
         total += value - level
     mean = total / max(n, 1)
     for i in range(n):
         rest[i] -= mean
-    raw.patches[p, c, 0], raw.patches[p, c, 1], raw.patches[p, c, 2] = low, high, np.inf
-    return level + mean
+    extremes[0], extremes[1] = low, high
 
 
-def fit_once(problem: Problem, table: np.ndarray, raw: Raw, solve: bool = True) -> None:
-    """Fit every patch to real values, (nodes, columns), and keep no factor.
+def fit_once(problem: Problem, table: np.ndarray) -> Fitted:
+    """Fit every patch to real values, (nodes, columns), and keep no factor."""
+    columns = table.shape[1]
+    fitted = create_fitted(problem, columns)
 
-    Without ``solve``, only the patches' ranges are found.
-    """
+    def run(first: int, end: int) -> None:
+        work = create_work(problem, columns)
+        rests, slopes = np.empty_like(work.rows), np.empty((columns, 3))
+        _fit_once(problem, table, first, end, work, rests, slopes, fitted)
 
-    def run(start: int, stop: int) -> None:
-        work = create_work(problem, table.shape[1])
-        _fit_once(problem, table, solve, start, stop, work, np.empty((table.shape[1], 4)), raw)
-
-    with serial_blas():
-        in_threads(run, len(problem.patches.inner), seconds_per_patch(problem))
-
-
-def seconds_per_patch(problem: Problem) -> float:
-    """Roughly what a factorisation costs."""
-    return 7e-9 * (len(problem.patches.samples.items) / max(len(problem.patches.inner), 1)) ** 2
+    on_patches(problem, run)
+    return fitted
 
 
 @kernel
 def _fit_once(
     problem: Problem,
     table: np.ndarray,
-    solve: bool,
     first: int,
     end: int,
     work: Work,
-    trends: np.ndarray,
-    raw: Raw,
+    rests: np.ndarray,
+    slopes: np.ndarray,
+    fitted: Fitted,
 ) -> None:
-    graph, samples, columns = problem.graph, problem.patches.samples, table.shape[1]
-    weights, factor, line, z = work.rows, work.factor, work.row, work.z
+    """For patches ``first`` to ``end``: w = K^-1 rest, the checks of rest, and `features` of w.
+
+    ``rests``, (columns, n), and ``slopes``, (columns, 3), are work space.
+    """
+    samples, columns, weights = problem.patches.samples, table.shape[1], work.rows
     for p in range(first, end):
-        n, fitted = length(samples, p), solve and prepare(problem, p, work)
-        nodes, start = (work.nodes, 0) if fitted else (samples.items, samples.starts[p])
+        n, ready = length(samples, p), prepare(problem, p, work)
+        nodes = work.nodes[:n] if ready else samples.items[samples.starts[p] :][:n]
         for c in range(columns):
-            trends[c, 3] = centre(table, c, nodes, start, n, weights[c], raw, p)
-        if not fitted:
+            centre(table, c, nodes, rests[c], fitted.ranges[p, c])
+            fitted.errors[p, c] = 0.0 if ready else np.inf
+        if not ready:
             continue
-        scales = trend_weights(z, n)
+        scales = trend_weights(work.z, n, problem.network.thin)
         for c in range(columns):
-            for a in range(3):
-                product = 0.0
+            detrend(work.z, n, scales, rests[c], slopes[c])
+            for i in range(n):
+                weights[c, i] = rests[c, i]
+        substitute(work.factor, n, weights, columns, False)
+        for c in range(columns):
+            for check in work.checks:
+                total = 0.0
                 for i in range(n):
-                    product += z[a, i] * weights[c, i]
-                trends[c, a] = slope = scales[a] * product
-                for i in range(n):
-                    weights[c, i] -= slope * z[a, i]
-        solve_rows(factor, n, weights, columns)
+                    total += check[i] * weights[c, i]
+                fitted.errors[p, c] = max(fitted.errors[p, c], abs(total))
+        substitute(work.factor, n, weights, columns, True)
 
-        # Leaving out sample i errs by w_i / (K^-1)_ii.
-        checked = n - check_count(problem.patches, p)
-        for i in range(checked, n):
-            diagonal = inverse_column(factor, i, n, line)
-            for c in range(columns):
-                so_far = raw.patches[p, c, 2] if i > checked else 0.0
-                raw.patches[p, c, 2] = max(so_far, abs(weights[c, i]) / diagonal)
-
-        for at in span(problem.points, p):
-            point = np.int64(problem.points.items[at])
-            place = features(problem, point, n, work, line)
-            for c in range(columns if dot(place, place) <= REACH2 else 0):
-                total = dot(row(trends, c), place)
+        for at in span(problem.members, p):
+            point = np.int64(problem.members.items[at])
+            reached, offset = features(problem, point, n, work, work.row)
+            for c in range(columns if reached else 0):
+                total = 0.0
                 for i in range(n):
-                    total += line[i] * weights[c, i]
-                for j in range(problem.basis.shape[1]):
-                    node = graph.coincident[graph.cell_nodes[problem.cells[point], j]]
-                    total -= problem.basis[point, j] * (table[node, c] - trends[c, 3])
-                raw.corrections[at, c] = total
+                    total += work.row[i] * weights[c, i]
+                for j in range(len(work.own)):
+                    total -= problem.points.basis[point, j] * rests[c, work.own[j]]
+                fitted.corrections[at, c] = total + dot(row(slopes, c), offset)

@@ -8,7 +8,7 @@ from dolfinx_nntransfer.geometry.adjacency import AdjacencyList, invert, merge, 
 from dolfinx_nntransfer.geometry.keys import NO_KEY, cell_key, mix
 from dolfinx_nntransfer.geometry.reference import linear_basis
 from dolfinx_nntransfer.jit import kernel
-from dolfinx_nntransfer.reconstruction.halo import Subdomain
+from dolfinx_nntransfer.reconstruction.subdomain import Subdomain
 from dolfinx_nntransfer.spaces.basis import Basis
 from dolfinx_nntransfer.spaces.meshes import MeshArrays
 
@@ -21,10 +21,16 @@ class Graph(NamedTuple):
     x: np.ndarray  # For each node.
     coincident: np.ndarray  # For each node, the one that stands for all nodes at its place.
     keys: np.ndarray  # For each vertex,
+    vertex_x: np.ndarray  # its position,
     on_boundary: np.ndarray  # whether it is on the boundary of its region,
     cells: AdjacencyList  # the cells round it,
     neighbours: AdjacencyList  # their vertices,
     stars: AdjacencyList  # and their nodes.
+    facets: np.ndarray  # For each facet of a cell, a bit for each of its vertices.
+
+    def coincides(self) -> bool:
+        """Whether any two nodes share a place."""
+        return bool((self.coincident != np.arange(len(self.x))).any())
 
 
 def create_graph(subdomain: Subdomain, mesh: MeshArrays, basis: Basis) -> Graph:
@@ -54,10 +60,12 @@ def create_graph(subdomain: Subdomain, mesh: MeshArrays, basis: Basis) -> Graph:
         subdomain.x,
         coincident,
         keys,
+        subdomain.vertex_x,
         unpaired != 0,
         cells,
         neighbours,
         stars,
+        mesh.cells.reference.members,
     )
 
 

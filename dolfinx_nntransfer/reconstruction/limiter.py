@@ -1,7 +1,17 @@
-"""Limiting the raw correction, per column, so that peaks get through and ringing does not.
+"""Limiting the network's correction c, so that smooth peaks get through and ringing does not.
 
-A patch's *doubt* is how far its network may be off: its leave-one-out error, or a bend that stands
-far above the calm (a kink or a jump). All steps are continuous in the values.
+At a point, e is the network's error indicator (`checks`), and b the element's (`smoothness`): the
+least at the cell's vertices, which a kink along its faces does not reach, or the least nearby if
+that is larger, as at an inflection. docs/method.md gives the reason for each rule.
+
+1. Size: |c| <= max(SLOPE b (sqrt(trust b / e) - 1), 2 (|c| - CLEAR e)).
+2. Range: the value leaves the range of its patch by at most 2 (excess - PEAK e), with CLEAR for
+   PEAK at a plateau; and by at most ROOM times the least indicator nearby more than u_h does. It
+   keeps a sign that all samples have. Where u_h itself does not, it is pulled back.
+3. Constants: a constant boundary value stays, as do labels and plateaus in constant cells.
+4. Related columns take the least of their factors (`relations`).
+
+A correction above 2 CLEAR e that stays in range is *clear*, and needs no smoothness indicator.
 """
 
 from typing import NamedTuple
@@ -9,62 +19,51 @@ from typing import NamedTuple
 import numpy as np
 
 from dolfinx_nntransfer.geometry.adjacency import AdjacencyList, span
-from dolfinx_nntransfer.geometry.vectors import Vector, row
 from dolfinx_nntransfer.jit import helper, kernel
-from dolfinx_nntransfer.parallel.threads import in_threads
-from dolfinx_nntransfer.reconstruction.bends import UNKNOWN, Roughness
-from dolfinx_nntransfer.reconstruction.fits import Raw
+from dolfinx_nntransfer.reconstruction.fits import Fitted
 from dolfinx_nntransfer.reconstruction.graph import Graph
+from dolfinx_nntransfer.reconstruction.sites import Sites
+from dolfinx_nntransfer.reconstruction.smoothness import least_and_largest, least_nearby
+from dolfinx_nntransfer.spaces.basis import Basis
 
-# For each factor, more lets more correction through, and more ringing.
-_GATE = 5.0  # A patch is trusted if its doubt is below this many least bends of a cell,
-_CAP = 1.5  # for a correction of this many; twice that at the boundary, where stars see less.
-_HIGHER = 0.4  # A factor on both from degree 2 on, where less of the bend is the element's error.
-_SURE = 0.35  # This many least bends pass whatever the doubt, which keeps fronts sharp.
-_CREASE = 12.0  # A bend beyond this many calms is a kink or a jump.
-_LULL = 30.0  # No doubt beyond this many calms is trusted.
-_EXACT = 300.0  # No correction exceeds this many calms: what the source holds arrives exactly.
-_PEAK = 3.0  # A value leaves its patch's range by at most this many calms.
-_RESOLVED = 0.42  # A least bend beyond this share of the patch's range is a wave too short to see.
-# For this one, less: a correction beyond this many doubts needs no cap.
-_CLEAR = 5.0
-# Boundary values that differ by less than this share of the patch's range are one constant.
-_LEVEL = 1e-8
-# A point counts as limited if it loses this share of its correction, and of the patch's range.
+# The six tuned constants. For the first four, more keeps fronts sharper and lets more ringing in.
+TRUST = 32.0  # No correction is made where e is this many b,
+PER_DEGREE = 0.4  # times this for each degree above one, as less of b is the element's error then.
+SLOPE = 1.7  # How fast the allowed correction grows below that.
+ROOM = 12.0  # How far a peak may rise, in least indicators nearby.
+PEAK = 2.0  # An excess below this many e may be ringing: more clips coarse peaks.
+CLEAR = 50.0  # No network errs by this many e: more is safer, and needs more indicators.
+
+# Values that differ by less than this share of their size, or of the patch's range, are equal.
+_ROUNDING, _LEVEL = 1e-14, 1e-8
+# From here on, every number in single precision is whole.
+_LARGEST_LABEL = 2.0**23
+# For the report, a value is limited if it loses these shares of c and of the patch's range.
 _NOTICEABLE, _NEGLIGIBLE = 1e-2, 1e-6
 
 
-class Sites(NamedTuple):
-    """The points to correct, in the order of the patches."""
+class Element(NamedTuple):
+    """What the limiter must know of the source's element."""
 
-    points: AdjacencyList  # For each patch.
-    cells: np.ndarray  # For each site, its host;
-    vertices: np.ndarray  # the host's vertices;
-    outer: np.ndarray  # whether one of them is on the boundary;
-    faces: np.ndarray  # a bit for each vertex of the boundary it is on;
-    beyond: np.ndarray  # and whether it lies beyond the host.
-    masks: np.ndarray  # See `Basis`.
     degree: int
-    sharpens: bool  # Whether all bend is error, as for P1; quadrilaterals hold a twist exactly.
-    extrapolates: bool  # Whether the element has no values of its own between its nodes.
+    masks: np.ndarray  # See `Basis`.
+    trust: float
+
+    @classmethod
+    def create(cls, basis: Basis) -> "Element":
+        """From a nodal basis."""
+        return cls(basis.degree, basis.masks, TRUST * PER_DEGREE ** max(basis.degree - 1, 0))
 
 
-def limit(
-    graph: Graph, vertices: AdjacencyList, sites: Sites, table: np.ndarray, rough: Roughness, raw: Raw,
-    values: np.ndarray,
-) -> np.ndarray:  # fmt: skip
-    """Add limited corrections to finite element values, (points, columns).
+class Limiting(NamedTuple):
+    """The state of one call."""
 
-    Returns:
-        The number of values that were limited, and the sum of their squared error estimates.
-    """
-    totals = np.zeros((len(raw.patches), 2))
-
-    def run(start: int, stop: int) -> None:
-        _limit(graph, vertices, sites, table, rough, raw, start, stop, values, totals)
-
-    in_threads(run, len(totals), 3e-8 * raw.corrections.size / max(len(totals), 1))
-    return totals.sum(0)
+    table: np.ndarray  # (nodes, columns) of the source.
+    fitted: Fitted
+    values: np.ndarray  # (points, columns): the finite element's at first, in the end the result.
+    doubtful: np.ndarray  # (sites,): those that are not clear.
+    errors: np.ndarray  # (sites, columns): e, at the doubtful sites.
+    totals: np.ndarray  # (patches, columns, 2): values limited; squares of estimate over range.
 
 
 @helper
@@ -73,110 +72,202 @@ def _clip(value: float, low: float, high: float) -> float:
 
 
 @helper
-def _towards(anchor: float, value: float, doubt: float) -> float:
-    """``anchor`` if ``value`` is within two doubts of it, ``value`` from 2.5 doubts on."""
-    room = 5 * max(abs(value - anchor) - 2 * doubt, 0.0)
-    return _clip(value, anchor - room, anchor + room)
+def _is_label(degree: int, value: float, low: float, high: float) -> bool:
+    """Whether a constant cell's value and the extremes of its patch are whole numbers."""
+    whole = np.rint(value) == value and np.rint(low) == low and np.rint(high) == high
+    return degree == 0 and whole and max(-low, high) < _LARGEST_LABEL
 
 
 @kernel
-def _limit(
+def pass_clear(
     graph: Graph,
-    vertices: AdjacencyList,
     sites: Sites,
-    table: np.ndarray,
-    rough: Roughness,
-    raw: Raw,
+    element: Element,
+    state: Limiting,
     first: int,
     end: int,
-    values: np.ndarray,
-    totals: np.ndarray,
+    needed: np.ndarray,
 ) -> None:
-    gate_factor = (1.0, _GATE, _GATE * _HIGHER)[min(sites.degree, 2)]
+    """In patches ``first`` to ``end``, add the clear corrections and mark the other sites.
+
+    For those, set the errors, and their cells' vertices in the mask ``needed``.
+    """
+    corrections, errors, ranges = state.fitted
+    columns = corrections.shape[1]
     for p in range(first, end):
-        for c in range(table.shape[1]):
-            bends, calms = rough.bend[c], rough.calm[c]
-            floor, ceiling, patch_doubt = row(raw.patches[p], c)
-            for at in span(vertices, p):
-                vertex = np.uint32(vertices.items[at])
-                patch_doubt = max(patch_doubt, bends[vertex] - _CREASE * calms[vertex])
-            extent, limited, squares = max(ceiling - floor, 0.0), 0, 0.0
-            for at in span(sites.points, p):
-                point, wish = np.uint32(sites.points.items[at]), raw.corrections[at, c]
-                least, most, calm = _roughness(sites.vertices, at, bends, calms)
-                doubt = max(patch_doubt, 50 * (least - _RESOLVED * extent))
-                gate = gate_factor * least
-                plain = base = values[point, c]
-                if sites.beyond[at] or sites.extrapolates:
-                    low, high = _cell_range(graph, sites.cells[at], table, c)
-                    base = _towards(_clip(plain, low, high), plain, min(doubt, gate))
+        passed = 0
+        for at in span(sites.members, p):
+            point, clear = np.uint32(sites.members.items[at]), sites.faces[at] == 0
+            for c in range(columns):
+                low, high, plain = ranges[p, c, 0], ranges[p, c, 1], state.values[point, c]
+                size = abs(corrections[at, c])
+                clear &= size >= 2 * CLEAR * errors[p, c] or size <= _ROUNDING * (high - low)
+                clear &= low <= plain + corrections[at, c] <= high or (low == high and not size)
+                clear &= not (size and _is_label(element.degree, plain, low, high))
+            state.doubtful[at] = not clear
+            if clear:
+                passed += 1
+                for c in range(columns):
+                    state.values[point, c] += corrections[at, c]
+            else:
+                for c in range(columns):
+                    state.errors[at, c] = errors[p, c]
+                for j in range(graph.cell_vertices.shape[1]):
+                    needed[np.uint32(graph.cell_vertices[sites.cells[at], j])] = True
+        for c in range(columns):
+            extent = ranges[p, c, 1] - ranges[p, c, 0]
+            state.totals[p, c, 0] = 0.0
+            state.totals[p, c, 1] = (
+                passed * min(errors[p, c] / extent, 1.0) ** 2 if extent > 0 else 0.0
+            )
 
-                # How large a correction may be.
-                sure = min(_SURE * least, _PEAK * calm) if sites.sharpens else 0.0
-                cap = gate * (_CAP / _GATE * (1 + sites.outer[at]) if sites.degree else 1.0)
-                trusted = _clip(10 * (min(gate, _LULL * calm) - doubt), sure, cap)
-                reach = trusted + 2 * max(abs(wish) - _CLEAR * doubt, 0.0)
-                if not sites.beyond[at]:
-                    reach = min(reach, _EXACT * calm)
-                correction = _clip(plain + wish - base, -reach, reach)
 
-                # How far the result may leave the range of its cell, and that of its patch.
-                # A constant cell's range is one value, so there the cap stands in for it.
-                value = base + correction
-                slack = max(2 * (abs(correction) - doubt), 0.0 if sites.degree else trusted)
-                if slack < abs(correction):
-                    low, high = _cell_range(graph, sites.cells[at], table, c)
-                    value = _clip(value, min(low, base) - slack, max(high, base) + slack)
-                if not floor <= value <= ceiling:
-                    inside = _clip(value, min(floor, base), max(ceiling, base))
-                    if not sites.beyond[at]:
-                        value = _clip(value, inside - _PEAK * calm, inside + _PEAK * calm)
-                    value = _towards(inside, value, doubt * (2 if sites.degree < 2 else 1))
+@kernel
+def limit_doubtful(
+    graph: Graph,
+    sites: Sites,
+    element: Element,
+    state: Limiting,
+    samples: AdjacencyList,
+    smoothness: np.ndarray,
+    groups: np.ndarray,
+    first: int,
+    end: int,
+    work: np.ndarray,
+) -> None:
+    """In patches ``first`` to ``end``, add the limited corrections at the doubtful sites.
+
+    First u_h is pulled from its cell's mean into the allowed range, and then moved towards the
+    network's value. ``smoothness`` is (columns, vertices), ``groups`` is (patches, columns), and
+    ``work`` is (7, columns).
+    """
+    table, values, ranges = state.table, state.values, state.fitted.ranges
+    goals, starts, ends, shares = work[0], work[1], work[2], work[3]
+    floors, ceilings, least = work[4], work[5], work[6]
+    for p in range(first, end):
+        nodes = samples.items[samples.starts[p] : samples.starts[p + 1]]
+        for at in span(sites.members, p):
+            if not state.doubtful[at] or state.fitted.errors[p, 0] == np.inf:
+                continue
+            point, cell = np.uint32(sites.members.items[at]), np.int64(sites.cells[at])
+            for c in range(table.shape[1]):
+                plain, error = values[point, c], state.errors[at, c]
+                goal = goals[c] = plain + state.fitted.corrections[at, c]
+                least[c], largest = least_and_largest(graph, cell, smoothness[c])
+                low, high, starts[c] = _cell_range(graph, cell, table, c)
+                low, high = min(low, ranges[p, c, 0]), max(high, ranges[p, c, 1])
+                extent = max(high - low, 1e-300)
+                state.totals[p, c, 1] += (min(error, 4 * largest) / extent) ** 2
+                room = _room(table, c, nodes, low, high, goal, error)
+                rise = ROOM * least_nearby(graph, cell, smoothness[c]) if room else 0.0
+                floor = max(low - room, min(low, plain) - rise)
+                ceiling = min(high + room, max(high, plain) + rise)
+                floors[c] = floor if low < 0 else max(floor, 0.0)
+                ceilings[c] = ceiling if high > 0 else min(ceiling, 0.0)
+                if sites.beyond[at]:  # There u_h amplifies noise: the network overrules it.
+                    slack = max(2 * error - abs(plain - goal), 0.0)
+                    ends[c] = _clip(
+                        _clip(plain, goal - slack, goal + slack), floors[c], ceilings[c]
+                    )
+                else:  # An overshoot of u_h is ringing only beside a jump, where e nears the range.
+                    turned = plain < 0 <= low or plain > 0 >= high
+                    pull = TRUST * (least[c] if turned else min(least[c], error * (error / extent)))
+                    ends[c] = _clip(
+                        _clip(plain, floors[c], ceilings[c]), plain - pull, plain + pull
+                    )
+            _move_together(groups[p], starts, values[point], ends, shares)
+
+            for c in range(table.shape[1]):
+                start, error = ends[c], max(state.errors[at, c], 1e-300)
+                low, high, change = ranges[p, c, 0], ranges[p, c, 1], goals[c] - start
+                reach = _reach(element.trust, least[c], error, change)
+                constant = False
+                if reach < abs(change) or element.degree == 0:
+                    nearby = least_nearby(graph, cell, smoothness[c])
+                    reach = _reach(element.trust, max(least[c], nearby), error, change)
+                    constant = element.degree == 0 and (
+                        not nearby or _is_label(0, start, low, high)
+                    )
+                value = start + _clip(change, -reach, reach)
+                value = _clip(value, min(floors[c], start), max(ceilings[c], start))
                 if sites.faces[at]:
-                    level = _level(graph, sites, at, table, c, _LEVEL * extent)
-                    if level == level:
-                        value = _towards(level, value, 2 * doubt) if sites.beyond[at] else plain
+                    level = _level(graph, element, cell, sites.faces[at], table, c, high - low)
+                    constant = level == level and not sites.beyond[at]
+                    value = level if abs(goals[c] - level) <= PEAK * error else value
+                starts[c], ends[c] = start, start if constant else value
+            _move_together(groups[p], starts, goals, ends, shares)
 
-                values[point, c], lost = value, abs(plain + wish - value)
-                limited += lost > _NOTICEABLE * abs(wish) + _NEGLIGIBLE * extent
-                squares += min(doubt, most) ** 2
-            totals[p, 0] += limited
-            totals[p, 1] += squares
-
-
-@helper
-def _roughness(vertices: np.ndarray, at: int, bends: np.ndarray, calms: np.ndarray) -> Vector:
-    """The least and the largest known bend, and the least calm, of a site's vertices."""
-    least, most, calm = np.inf, 0.0, np.inf
-    for j in range(vertices.shape[1]):
-        vertex = np.uint32(vertices[at, j])
-        if bends[vertex] != UNKNOWN:
-            least, most = min(least, bends[vertex]), max(most, bends[vertex])
-        calm = min(calm, calms[vertex])
-    return min(least, most), most, calm
+            for c in range(table.shape[1]):
+                lost, extent = abs(goals[c] - ends[c]), ranges[p, c, 1] - ranges[p, c, 0]
+                wanted = abs(goals[c] - values[point, c])
+                state.totals[p, c, 0] += lost > _NOTICEABLE * wanted + _NEGLIGIBLE * extent
+                values[point, c] = ends[c]
 
 
 @helper
-def _cell_range(graph: Graph, cell: int, table: np.ndarray, c: int) -> tuple[float, float]:
-    """The range of a cell's samples."""
-    low, high = np.inf, -np.inf
+def _reach(trust: float, least: float, error: float, change: float) -> float:
+    """Rule 1: the largest correction, from b, e and c."""
+    reach = SLOPE * least * (np.sqrt(trust * least / error) - 1)
+    return max(reach, 2 * (abs(change) - CLEAR * error), 0.0)
+
+
+@helper
+def _room(
+    table: np.ndarray, c: int, nodes: np.ndarray, low: float, high: float, goal: float, error: float
+) -> float:
+    """Rule 2: how far the network's value may leave a range. Three equal extremes are a plateau."""
+    excess, extreme = (low - goal, low) if goal < low else (goal - high, high)
+    if not excess > PEAK * error:
+        return 0.0
+    equal = 0
+    for node in nodes:
+        equal += abs(table[node, c] - extreme) <= _LEVEL * (high - low)
+    return max(2 * (excess - (CLEAR if equal > 2 else PEAK) * error), 0.0)
+
+
+@helper
+def _move_together(
+    groups: np.ndarray, starts: np.ndarray, goals: np.ndarray, ends: np.ndarray, shares: np.ndarray
+) -> None:
+    """Cut back ``ends`` so that related columns go one share of the way from start to goal."""
+    if len(groups) == 1:
+        return
+    for c in range(len(groups)):
+        shares[c] = 1.0
+    for c in range(len(groups)):
+        way = goals[c] - starts[c]
+        if abs(goals[c] - ends[c]) > _ROUNDING * abs(goals[c]) and way:
+            shares[groups[c]] = min(shares[groups[c]], max((ends[c] - starts[c]) / way, 0.0))
+    for c in range(len(groups)):
+        together = 0
+        for other in groups:
+            together += other == groups[c]
+        if together > 1 and shares[groups[c]] < 1:
+            end = starts[c] + shares[groups[c]] * (goals[c] - starts[c])
+            ends[c] = _clip(end, min(starts[c], ends[c]), max(starts[c], ends[c]))
+
+
+@helper
+def _cell_range(graph: Graph, cell: int, table: np.ndarray, c: int) -> tuple[float, float, float]:
+    """The least, the largest and the mean of a cell's values."""
+    low, high, total = np.inf, -np.inf, 0.0
     for j in range(graph.cell_nodes.shape[1]):
         value = table[np.uint32(graph.cell_nodes[cell, j]), c]
-        low, high = min(low, value), max(high, value)
-    return low, high
+        low, high, total = min(low, value), max(high, value), total + value
+    return low, high, total / graph.cell_nodes.shape[1]
 
 
 @helper
 def _level(
-    graph: Graph, sites: Sites, at: int, table: np.ndarray, c: int, tolerance: float
+    graph: Graph, element: Element, cell: int, face: int, table: np.ndarray, c: int, extent: float
 ) -> float:
-    """The constant that a site's piece of boundary holds, or NaN.
+    """The constant that an entity of the boundary holds, or NaN.
 
     A few equal values may be chance; a constant has more round one vertex than a polynomial could.
     """
-    cell, face, level = sites.cells[at], sites.faces[at], np.nan
+    level, tolerance = np.nan, _LEVEL * extent
     for j in range(graph.cell_nodes.shape[1]):
-        if sites.masks[j] | face == face:
+        if element.masks[j] | face == face:
             value = table[graph.cell_nodes[cell, j], c]
             if abs(value - level) > tolerance:
                 return np.nan
@@ -187,6 +278,22 @@ def _level(
             for place in span(graph.stars, np.int64(graph.cell_vertices[cell, j])):
                 node = graph.stars.items[place]
                 equal += graph.coincident[node] == node and abs(table[node, c] - level) <= tolerance
-            if equal >= sites.degree + 2:
+            if equal >= element.degree + 2:
                 return level
     return np.nan
+
+
+@kernel
+def sum_up(totals: np.ndarray, ranges: np.ndarray, sums: np.ndarray) -> None:
+    """From the patches' totals to (2, columns): values limited, and the norm of the estimates."""
+    for c in range(totals.shape[1]):
+        limited = squares = 0.0
+        largest = 1e-300
+        for p in range(len(totals)):
+            largest = max(largest, ranges[p, c, 1] - ranges[p, c, 0])
+        for p in range(len(totals)):
+            limited += totals[p, c, 0]
+            squares += (
+                totals[p, c, 1] * (max(ranges[p, c, 1] - ranges[p, c, 0], 0.0) / largest) ** 2
+            )
+        sums[0, c], sums[1, c] = limited, largest * np.sqrt(squares)

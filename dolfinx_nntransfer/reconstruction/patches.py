@@ -7,7 +7,7 @@ import numpy as np
 from dolfinx_nntransfer.geometry.adjacency import AdjacencyList, create_lists, span
 from dolfinx_nntransfer.geometry.keys import fraction, mix
 from dolfinx_nntransfer.jit import helper, kernel
-from dolfinx_nntransfer.rbf.network import fit_frame, in_frame
+from dolfinx_nntransfer.rbf.frame import covariance, in_frame, stretch
 from dolfinx_nntransfer.reconstruction.graph import Graph
 from dolfinx_nntransfer.reconstruction.polynomials import gather
 from dolfinx_nntransfer.spaces.basis import Basis
@@ -25,8 +25,8 @@ class Sizes(NamedTuple):
 
     @property
     def halo(self) -> int:
-        """Layers of cells to gather: to a seed, across its cluster, its patch, and for the calm."""
-        return 2 * self.hops + self.layers + 2
+        """Layers of cells to gather: to a seed, across its cluster and its patch, and one more."""
+        return 2 * self.hops + self.layers + 1
 
 
 # For one node per vertex, by dimension and whether the cells are simplices. Other cells give
@@ -41,6 +41,8 @@ SIZES = {
 # Nodes inside tetrahedra lie in clumps with voids between. Damping for few and for many of them,
 # with which smaller patches are stable.
 _CLUMPED_DAMPING, _CLUMPED_SAMPLES = (10.0, 300.0), {"least": 224, "most": 336}
+# A frame leaves cells at most this elongated: rounder loses the mesh's hint about the field.
+ASPECT = 3.0
 # A cluster whose own cells have more samples than this gets no network.
 _LARGEST = 1000
 # Cells per vertex of a typical mesh, by (dimension, vertices per cell); else one.
@@ -194,7 +196,8 @@ def _keep_nearest(
     """Cut the last layer, ``nodes[before:n]``, to what is nearest in the inner samples' frame."""
     nodes, distances, x = work.nodes, work.distances, graph.x
     gather(x, nodes, 0, inner, work.z)
-    fit_frame(work.z, inner, dim, work.frame)
+    covariance(work.z, inner, work.frame)
+    stretch(dim, ASPECT, work.frame)
     low = high = 0.0
     for i in range(before, n):
         z0, z1, z2 = in_frame(work.frame, x[nodes[i], 0], x[nodes[i], 1], x[nodes[i], 2])

@@ -75,6 +75,7 @@ class Stack:
                 components=np.hstack([s.components + self.components[i].start for i, s in group]),
                 columns=np.hstack([s.columns + c.start for _, s, c in members]),
                 positions=np.hstack(positions),
+                tensors=[t + c.start for _, s, c in members for t in s.tensors],
             )
             self.members[wide] = members
 

@@ -26,6 +26,7 @@ class SubSpace:
         path: The sub-space indices that lead from there to this sub-space.
         cell_nodes: (cells, nodes per cell), ghost cells included.
         positions: (nodes, width) indices into ``u.x.array``; None if the table is that array.
+        tensors: The columns, (d, d), of each 2 by 2 or 3 by 3 tensor among the values.
     """
 
     root: FunctionSpace
@@ -37,6 +38,7 @@ class SubSpace:
     cell_nodes: np.ndarray
     positions: np.ndarray | None
     index_map: IndexMap
+    tensors: list[np.ndarray] = dataclasses.field(default_factory=list)
 
     @functools.cached_property
     def space(self) -> FunctionSpace:
@@ -79,6 +81,7 @@ class _Block(NamedTuple):
     slots: np.ndarray  # (nodes per cell, block size)
     components: np.ndarray
     columns: np.ndarray
+    shape: tuple[int, ...]
 
 
 def create_subspaces(V: FunctionSpace, comm: MPI.Comm) -> list[SubSpace]:
@@ -104,7 +107,7 @@ def _blocks(
     scalar = element.sub_elements[0] if element.sub_elements else element
     count = len(create_basis(scalar).masks)
     slots = slot + np.arange(count * element.block_size).reshape(count, -1)
-    yield _Block(path, scalar, slots, component + np.arange(len(columns)), columns)
+    yield _Block(path, scalar, slots, component + np.arange(len(columns)), columns, tuple(shape))
 
 
 def value_columns(element: Any, shape: tuple[int, ...]) -> np.ndarray:
@@ -147,4 +150,9 @@ def _create_subspace(V: FunctionSpace, blocks: list[_Block], comm: MPI.Comm) -> 
         cell_nodes,
         positions,
         index_map,
+        [
+            (b.columns + at).reshape(b.shape)
+            for b, at in zip(blocks, offsets)
+            if b.shape in ((2, 2), (3, 3))
+        ],
     )

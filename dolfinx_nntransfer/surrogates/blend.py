@@ -48,7 +48,8 @@ from dolfinx_nntransfer.models.layers import blocks
 from dolfinx_nntransfer.models.samples import in_3d, joined
 from dolfinx_nntransfer.parallel.exchange import Exchange
 from dolfinx_nntransfer.parallel.threads import in_threads
-from dolfinx_nntransfer.rbf.network import gaussian, in_frame
+from dolfinx_nntransfer.rbf.frame import in_frame
+from dolfinx_nntransfer.rbf.network import gaussian
 from dolfinx_nntransfer.surrogates.neighbors import norm2
 
 # Points evaluated at once, which bounds the temporaries, and the seconds that one takes.

@@ -19,7 +19,8 @@ class Subdomain(NamedTuple):
 
     cell_vertices: np.ndarray
     cell_nodes: np.ndarray
-    keys: np.ndarray  # For each vertex.
+    keys: np.ndarray  # For each vertex,
+    vertex_x: np.ndarray  # and its position.
     vertex_scatterer: Scatterer  # From all vertices that other ranks own.
     x: np.ndarray  # For each node.
     index_map: IndexMap  # Of the nodes.
@@ -36,12 +37,15 @@ def create_subdomain(mesh: MeshArrays, subspace: SubSpace, layers: int) -> Subdo
     cell_nodes = np.vstack([subspace.cell_nodes[: mesh.num_owned], halo_nodes])
 
     keys, scatterer = np.resize(mesh.keys, vertices.size), vertices.scatterer()
+    vertex_x = np.resize(mesh.cells.x, (vertices.size, 3))
     scatterer.update(keys)
+    scatterer.update(vertex_x)
     if mesh.num_regions > 1:
         regions = np.concatenate([mesh.regions[: mesh.num_owned], halo[:, 1]])
-        cell_vertices, keys, scatterer = _split(
-            cell_vertices, keys, vertices, regions, mesh.num_regions
+        cell_vertices, originals, scatterer = _split(
+            cell_vertices, vertices, regions, mesh.num_regions
         )
+        keys, vertex_x = keys[originals], vertex_x[originals]
 
     places = np.zeros(nodes.size, np.int32)
     places[subspace.cell_nodes.ravel()] = np.arange(subspace.cell_nodes.size, dtype=np.int32)
@@ -49,7 +53,7 @@ def create_subdomain(mesh: MeshArrays, subspace: SubSpace, layers: int) -> Subdo
     x = np.empty((nodes.size, 3))
     x[: nodes.owned] = mesh.points(subspace.basis.points, cells, slots)
     nodes.scatterer().update(x)
-    return Subdomain(cell_vertices, cell_nodes, keys, scatterer, x, nodes)
+    return Subdomain(cell_vertices, cell_nodes, keys, vertex_x, scatterer, x, nodes)
 
 
 def _halo_records(mesh: MeshArrays, subspace: SubSpace, own: np.ndarray, layers: int) -> np.ndarray:
@@ -101,16 +105,15 @@ def _halo_records(mesh: MeshArrays, subspace: SubSpace, own: np.ndarray, layers:
 
 def _split(
     cell_vertices: np.ndarray,
-    keys: np.ndarray,
     vertices: IndexMap,
     regions: np.ndarray,
     count: int,
 ) -> tuple[np.ndarray, np.ndarray, Scatterer]:
-    """Give each of ``count`` regions its own copy of a vertex."""
+    """Give each of ``count`` regions its own copy of a vertex; also return the originals."""
     labels = cell_vertices.astype(np.int64) * count + regions[:, None]
     pairs, split = np.unique(labels, return_inverse=True)
     vertex, region = np.divmod(pairs, count)
     copies = np.flatnonzero(vertex >= vertices.owned)
     _, exchange, owned = vertices.scatterer(vertex[copies])
     owned = np.searchsorted(pairs, owned * count + exchange.forward(region[copies]))
-    return split.astype(np.int32), keys[vertex], Scatterer(copies, exchange, owned)
+    return split.astype(np.int32), vertex, Scatterer(copies, exchange, owned)

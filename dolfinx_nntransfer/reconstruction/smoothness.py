@@ -1,0 +1,154 @@
+"""The smoothness indicator: about the size of the element's own error round a vertex.
+
+It is the largest misfit, in the vertex's star, of the best polynomial of the source's degree k,
+over 2^(k + 1), as a star is two cells wide. It is UNKNOWN where a polynomial fits any values.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dolfinx_nntransfer.geometry.adjacency import AdjacencyList, length, span
+from dolfinx_nntransfer.jit import helper, kernel
+from dolfinx_nntransfer.parallel.threads import in_threads
+from dolfinx_nntransfer.reconstruction.graph import Graph
+from dolfinx_nntransfer.reconstruction.polynomials import gather, orthonormalise, polynomial_count
+
+UNKNOWN = -1.0
+# Polynomials that a star sees more weakly than this count as absent from it.
+_RANK_TOLERANCE = 1e-7
+
+
+class _Bases(NamedTuple):
+    """For each vertex, orthonormal polynomials on its star, without the constant."""
+
+    starts: np.ndarray  # Where they begin in `pairs`; -1 until they are found.
+    counts: np.ndarray  # How many pairs; -1 if they fit anything.
+    pairs: np.ndarray  # Two values for each node of the star: short loops cost more than sums.
+
+
+class Smoothness:
+    """Measures the indicator. A star's polynomials are found when it is first asked for."""
+
+    def __init__(self, graph: Graph, degree: int, dim: int, gdim: int) -> None:
+        self._graph, self._polynomials = graph, (degree, dim, gdim)
+        self._terms, self._sizes = polynomial_count(degree, gdim), np.diff(graph.stars.starts)
+        self._widest, self._used, size = int(self._sizes.max(initial=0)), 0, len(graph.keys)
+        pairs = np.empty((len(graph.stars.items) * (self._terms // 2), 2))  # Unused pages are free.
+        self._bases = _Bases(np.full(size, -1), np.empty(size, np.int16), pairs)
+
+    def __call__(self, table: np.ndarray, vertices: np.ndarray) -> np.ndarray:
+        """From real values, (nodes, columns), to (columns, all vertices); set at ``vertices``."""
+        self._find_bases(vertices[self._bases.starts.take(vertices) < 0])
+        stars, scale = self._graph.stars, 0.5 ** (self._polynomials[0] + 1)
+        result = np.empty((table.shape[1], len(self._sizes)))
+
+        def run(start: int, stop: int) -> None:
+            misfit = np.empty(self._widest)
+            _measure(stars, self._bases, table, vertices[start:stop], scale, misfit, result)
+
+        in_threads(run, len(vertices), 4e-9 * self._widest * table.shape[1])
+        return result
+
+    def _find_bases(self, vertices: np.ndarray) -> None:
+        if not len(vertices):
+            return
+        graph, widest, terms = self._graph, self._widest, self._terms
+        sizes = self._sizes[vertices] * (terms // 2)
+        self._bases.starts[vertices] = self._used + sizes.cumsum() - sizes
+        self._used += sizes.sum()
+
+        def run(start: int, stop: int) -> None:
+            work = np.empty((3, widest)), np.empty((terms + 1, widest)), np.empty(terms + 1, int)
+            chosen = vertices[start:stop]
+            _fit_stars(graph.stars, graph.x, *self._polynomials, chosen, *work, self._bases)
+
+        in_threads(run, len(vertices), 2e-9 * widest * terms**2)
+
+
+@helper
+def least_and_largest(graph: Graph, cell: int, smoothness: np.ndarray) -> tuple[float, float]:
+    """Of the known indicators, (vertices,), at a cell's vertices; zero if none is known."""
+    least, largest = np.inf, 0.0
+    for j in range(graph.cell_vertices.shape[1]):
+        vertex = np.uint32(graph.cell_vertices[cell, j])
+        value = smoothness[vertex]
+        if value != UNKNOWN:
+            least, largest = min(least, value), max(largest, value)
+    return min(least, largest), largest
+
+
+@helper
+def least_nearby(graph: Graph, cell: int, smoothness: np.ndarray) -> float:
+    """The least indicator of any cell that touches one, where a cell has its vertices' largest.
+
+    So it is zero beside a region that the source holds exactly, but not at a mere inflection.
+    """
+    least = np.inf
+    for vertex in graph.cell_vertices[cell]:
+        for at in span(graph.cells, np.int64(vertex)):
+            other, largest = np.uint32(graph.cells.items[at]), UNKNOWN
+            for j in range(graph.cell_vertices.shape[1]):
+                largest = max(largest, smoothness[np.uint32(graph.cell_vertices[other, j])])
+            least = least if largest == UNKNOWN else min(least, largest)
+    return least if least < np.inf else 0.0
+
+
+@kernel
+def _fit_stars(
+    stars: AdjacencyList,
+    x: np.ndarray,
+    degree: int,
+    dim: int,
+    gdim: int,
+    vertices: np.ndarray,
+    z: np.ndarray,
+    q: np.ndarray,
+    last: np.ndarray,
+    bases: _Bases,
+) -> None:
+    """Fill in ``bases`` for some vertices. ``z``, ``q`` and ``last`` serve `orthonormalise`."""
+    for vertex in vertices:
+        n = length(stars, vertex)
+        gather(x, stars.items, stars.starts[vertex], n, z)
+        rank = orthonormalise(z, n, gdim, degree, _RANK_TOLERANCE, q, last)
+        bases.counts[vertex] = rank // 2 if n >= rank + dim else -1
+        for m in range(rank // 2):
+            for i in range(n):
+                at = np.uint64(bases.starts[vertex] + m * n + i)
+                bases.pairs[at, 0] = q[2 * m + 1, i]
+                bases.pairs[at, 1] = q[2 * m + 2, i] if 2 * m + 2 < rank else 0.0
+
+
+@kernel
+def _measure(
+    stars: AdjacencyList,
+    bases: _Bases,
+    table: np.ndarray,
+    vertices: np.ndarray,
+    scale: float,
+    misfit: np.ndarray,
+    result: np.ndarray,
+) -> None:
+    """result[c, v] = scale max |u - Q Q^T u| over the star of v, for column c of ``table``."""
+    pairs = bases.pairs
+    for k in range(len(vertices)):
+        vertex = np.uint32(vertices[k])
+        start, n = np.uint64(stars.starts[vertex]), np.uint64(length(stars, vertex))
+        for c in range(table.shape[1]):
+            level, total = table[np.uint32(stars.items[start]), c], 0.0
+            at = np.uint64(bases.starts[vertex])
+            for i in range(n):
+                misfit[i] = table[np.uint32(stars.items[start + i]), c] - level
+                total += misfit[i]
+            mean, largest = total / n, 0.0
+            for _ in range(bases.counts[vertex]):
+                a = b = 0.0
+                for i in range(n):
+                    a, b = a + pairs[at + i, 0] * misfit[i], b + pairs[at + i, 1] * misfit[i]
+                for i in range(n):
+                    misfit[i] -= a * pairs[at + i, 0] + b * pairs[at + i, 1]
+                at += n
+            for i in range(n):
+                largest = max(largest, abs(misfit[i] - mean))
+            result[c, vertex] = scale * largest if bases.counts[vertex] >= 0 else UNKNOWN

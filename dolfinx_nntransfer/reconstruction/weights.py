@@ -1,0 +1,303 @@
+"""The unlimited correction and the checks as stored weights, for reuse.
+
+Reuse is bound by memory, so weights are single precision. The linear part of a patch's values is
+taken out first, in double precision, and comes back through extra columns: rounding is then
+relative to the little that is left.
+
+A patch with n samples holds rows of at least n + 3 numbers: first its linear polynomials, then a
+row for each check, then one for each point. The last two kinds end in their answers to the first.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+from dolfinx_nntransfer.geometry.adjacency import AdjacencyList, length, span
+from dolfinx_nntransfer.jit import helper, kernel, prefetch
+from dolfinx_nntransfer.parallel.threads import in_threads
+from dolfinx_nntransfer.rbf.frame import trend_weights
+from dolfinx_nntransfer.rbf.lapack import substitute
+from dolfinx_nntransfer.reconstruction.checks import CHECKS
+from dolfinx_nntransfer.reconstruction.fits import (
+    BATCH,
+    Fitted,
+    Problem,
+    Work,
+    centre,
+    create_fitted,
+    create_work,
+    features,
+    on_patches,
+    prepare,
+)
+
+# Weights are fetched this many numbers early: more hides more latency, and crowds the cache.
+_AHEAD = 4096
+
+
+class _Blocks(NamedTuple):
+    """The rows of patch p are ``data[starts[p]:starts[p + 1]]``, each ``widths[p]`` long."""
+
+    samples: AdjacencyList  # In the order of the weights.
+    members: AdjacencyList
+    linear: int
+    checks: int
+    starts: np.ndarray
+    widths: np.ndarray  # 0 for a patch without a network.
+    data: np.ndarray
+
+
+class Weights:
+    """The weights of all patches."""
+
+    def __init__(self, problem: Problem) -> None:
+        samples, network = problem.patches.samples, problem.network
+        widths = (np.diff(samples.starts) + 3 + 7) & -8
+        rows = network.gdim + CHECKS[network.dim] + np.diff(problem.members.starts)
+        starts = np.concatenate([[0], (rows * widths).cumsum()])
+        self._problem, self._widest = problem, int(widths.max(initial=0))
+        self._blocks = _Blocks(
+            samples=samples._replace(items=samples.items.copy()),
+            members=problem.members,
+            linear=network.gdim,
+            checks=CHECKS[network.dim],
+            starts=starts,
+            widths=widths,
+            data=np.zeros(starts[-1], np.float32),
+        )
+
+        def run(first: int, end: int) -> None:
+            offsets = np.empty((BATCH, 4))
+            own = np.empty((BATCH, problem.graph.cell_nodes.shape[1]), np.int32)
+            _store(problem, first, end, create_work(problem, BATCH), offsets, own, self._blocks)
+
+        on_patches(problem, run, 2)
+
+    def apply(self, table: np.ndarray) -> Fitted:
+        """The same as `fit_once`."""
+        fitted, count = create_fitted(self._problem, table.shape[1]), len(self._blocks.widths)
+
+        def run(first: int, end: int) -> None:
+            singles = np.empty((table.shape[1], self._widest), np.float32)
+            _apply(self._blocks, table, first, end, np.empty(self._widest), singles, fitted)
+
+        in_threads(run, count, 2e-10 * table.shape[1] * len(self._blocks.data) / max(count, 1))
+        return fitted
+
+    def transpose(self, values: np.ndarray, table: np.ndarray) -> None:
+        """Add the transposed correction of (points, columns) to (nodes, columns)."""
+        _transpose(self._blocks, values, np.empty(self._widest), table)
+
+    def matrix(self, plain: scipy.sparse.csr_array) -> scipy.sparse.csr_array:
+        """The finite element's matrix, (points, nodes), plus the correction of one column."""
+        blocks, graph = self._blocks, self._problem.graph
+        sizes = (np.diff(blocks.samples.starts) * (blocks.widths > 0)).repeat(
+            np.diff(blocks.members.starts)
+        )
+        counts, corrected = np.diff(plain.indptr).astype(np.int64), blocks.members.items[sizes > 0]
+        counts[corrected] = sizes[sizes > 0]
+        starts = np.append(0, counts.cumsum())
+        patch = np.arange(len(blocks.widths)).repeat(np.diff(blocks.samples.starts))
+        order = np.argsort(patch * len(graph.x) + blocks.samples.items)
+        result = np.empty(starts[-1], np.int32), np.empty(starts[-1])
+        nodes, weights = (
+            a.reshape(len(counts), graph.cell_nodes.shape[1]) for a in (plain.indices, plain.data)
+        )
+        others = np.setdiff1d(np.arange(len(counts)), corrected, assume_unique=True)
+        places = starts[others, None] + np.arange(nodes.shape[1])
+        result[0][places], result[1][places] = nodes[others], weights[others]
+        slots, line = np.empty(len(graph.x), np.int32), np.empty(self._widest)
+        _entries(blocks, self._problem, order, slots, line, starts, *result)
+        starts = starts.astype(np.int32) if starts[-1] < 2**31 else starts
+        return scipy.sparse.csr_array((*result[::-1], starts), shape=plain.shape)
+
+
+@kernel
+def _store(
+    problem: Problem,
+    first: int,
+    end: int,
+    work: Work,
+    offsets: np.ndarray,
+    own: np.ndarray,
+    blocks: _Blocks,
+) -> None:
+    """Write the rows of patches ``first`` to ``end``: K^-1 units - basis for a point.
+
+    For a batch of points, ``offsets``, (batch, 4), and ``own`` keep what `features` gives.
+    """
+    members, rows, z = problem.members, work.rows, work.z
+    for p in range(first, end):
+        if not prepare(problem, p, work):
+            blocks.widths[p] = 0
+            continue
+        n, width = length(blocks.samples, p), blocks.widths[p]
+        block = blocks.data[blocks.starts[p] : blocks.starts[p + 1]]
+        for i in range(n):
+            blocks.samples.items[blocks.samples.starts[p] + i] = work.nodes[i]
+        scales = trend_weights(z, n, problem.network.thin)
+        for m in range(blocks.linear):
+            for i in range(n):
+                block[m * width + i] = np.sqrt(scales[m]) * z[m, i]
+
+        total, base = blocks.checks + length(members, p), members.starts[p] - blocks.checks
+        for batch in range(0, total, len(rows)):
+            count, checks = min(len(rows), total - batch), max(blocks.checks - batch, 0)
+            for r in range(count):
+                reached, offset = True, (0.0, 0.0, 0.0)
+                if r < checks:
+                    for i in range(n):
+                        rows[r, i] = work.checks[r, i]
+                else:
+                    point = np.int64(members.items[base + batch + r])
+                    reached, offset = features(problem, point, n, work, rows[r])
+                    for j in range(len(work.own)):
+                        own[r, j] = work.own[j]
+                offsets[r, 0], offsets[r, 1], offsets[r, 2] = offset
+                offsets[r, 3] = reached
+            substitute(work.factor, n, rows[checks:], count - checks, False)
+            substitute(work.factor, n, rows, count, True)
+            for r in range(count):
+                if not offsets[r, 3]:
+                    continue
+                line, out = rows[r], block[(blocks.linear + batch + r) * width :]
+                for j in range(len(work.own) if r >= checks else 0):
+                    line[own[r, j]] -= problem.points.basis[members.items[base + batch + r], j]
+                for i in range(n):
+                    out[i] = line[i]
+                # The trend's own correction, and the row's answer to the rounding of its storage.
+                for m in range(blocks.linear):
+                    norm, rounded, product = np.sqrt(scales[m]), block[m * width :], 0.0
+                    for i in range(n):
+                        product += line[i] * (rounded[i] - norm * z[m, i])
+                    out[n + m] = product + norm * offsets[r, m]
+
+
+@kernel
+def _apply(
+    blocks: _Blocks,
+    table: np.ndarray,
+    first: int,
+    end: int,
+    values: np.ndarray,
+    singles: np.ndarray,
+    fitted: Fitted,
+) -> None:
+    """Multiply the rows of patches ``first`` to ``end`` by their samples of (nodes, columns).
+
+    ``values``, (n,), and ``singles``, (columns, n), are work space for samples less their trend.
+    """
+    samples, columns = blocks.samples, table.shape[1]
+    for p in range(first, end):
+        n, width = length(samples, p), blocks.widths[p]
+        block = blocks.data[blocks.starts[p] : blocks.starts[p + 1]]
+        for c in range(columns):
+            extremes, single = fitted.ranges[p, c], singles[c]
+            centre(table, c, samples.items[samples.starts[p] :][:n], values, extremes)
+            fitted.errors[p, c] = np.inf
+            if not width:
+                continue
+            for i in range(n, width):
+                values[i] = 0.0
+            for m in range(blocks.linear):
+                product, polynomial = 0.0, block[m * width :]
+                for i in range(width):
+                    product += polynomial[i] * values[i]
+                for i in range(width):
+                    values[i] -= product * polynomial[i]
+                values[n + m] = product
+            scale, error = max(extremes[1] - extremes[0], 1e-300), 0.0
+            inverse = 1 / scale
+            for i in range(width):
+                single[i] = values[i] * inverse
+            for k in range(blocks.checks + length(blocks.members, p)):
+                total, line = np.float32(0), block[(blocks.linear + k) * width :]
+                for i in range(0, 0 if c else width, 16):
+                    prefetch(line, _AHEAD + i)
+                for i in range(width):
+                    total += line[i] * single[i]
+                if k < blocks.checks:
+                    error = max(error, scale * abs(total))
+                else:
+                    at = blocks.members.starts[p] + k - blocks.checks
+                    fitted.corrections[at, c] = scale * total
+            fitted.errors[p, c] = error
+
+
+@helper
+def _add_row(blocks: _Blocks, p: int, at: int, factor: float, line: np.ndarray) -> None:
+    """Add ``factor`` times the stored row of member ``at`` of patch p to ``line``."""
+    k = blocks.linear + blocks.checks + np.int64(at) - blocks.members.starts[p]
+    stored = blocks.data[blocks.starts[p] + k * blocks.widths[p] :]
+    for i in range(blocks.widths[p]):
+        line[i] += factor * stored[i]
+
+
+@helper
+def _fold(blocks: _Blocks, p: int, line: np.ndarray) -> None:
+    """From a row on what `_apply` leaves of the samples to a row on the samples, ``line[:n]``."""
+    n, mean = length(blocks.samples, p), 0.0
+    for m in range(blocks.linear - 1, -1, -1):
+        factor, polynomial = line[n + m], blocks.data[blocks.starts[p] + m * blocks.widths[p] :]
+        for i in range(n):
+            factor -= line[i] * polynomial[i]
+        for i in range(n):
+            line[i] += factor * polynomial[i]
+    for i in range(n):
+        mean += line[i]
+    for i in range(n):
+        line[i] -= mean / n
+
+
+@kernel
+def _transpose(blocks: _Blocks, values: np.ndarray, line: np.ndarray, table: np.ndarray) -> None:
+    """table += W^T values, for (nodes, columns) and (points, columns). ``line`` is work space."""
+    for p in range(len(blocks.widths)):
+        nodes = blocks.samples.items[blocks.samples.starts[p] : blocks.samples.starts[p + 1]]
+        for c in range(table.shape[1] if blocks.widths[p] else 0):
+            for i in range(len(line)):
+                line[i] = 0.0
+            for at in span(blocks.members, p):
+                _add_row(blocks, p, at, values[blocks.members.items[at], c], line)
+            _fold(blocks, p, line)
+            for i in range(len(nodes)):
+                table[nodes[i], c] += line[i]
+
+
+@kernel
+def _entries(
+    blocks: _Blocks,
+    problem: Problem,
+    order: np.ndarray,
+    slots: np.ndarray,
+    line: np.ndarray,
+    starts: np.ndarray,
+    columns: np.ndarray,
+    values: np.ndarray,
+) -> None:
+    """The rows of basis + W for the points that have a network, compressed, from ``starts`` on.
+
+    ``order`` sorts the samples of each patch. ``slots``, (nodes,), and ``line`` are work space.
+    """
+    graph, points = problem.graph, problem.points
+    for p in range(len(blocks.widths)):
+        first, n = blocks.samples.starts[p], length(blocks.samples, p)
+        if not blocks.widths[p]:
+            continue
+        for i in range(n):
+            slots[blocks.samples.items[first + i]] = i
+        for at in span(blocks.members, p):
+            point = blocks.members.items[at]
+            for i in range(blocks.widths[p]):
+                line[i] = 0.0
+            _add_row(blocks, p, at, 1.0, line)
+            _fold(blocks, p, line)
+            for j in range(points.basis.shape[1]):
+                node = graph.coincident[graph.cell_nodes[points.cells[point], j]]
+                line[slots[node]] += points.basis[point, j]
+            row_columns, row_values = columns[starts[point] :], values[starts[point] :]
+            for i in range(n):
+                place = np.uint64(order[np.uint64(first + i)])
+                row_columns[i] = blocks.samples.items[place]
+                row_values[i] = line[place - np.uint64(first)]
