@@ -28,9 +28,8 @@ def covers(target, source, padding=None):
     both = [np.pad(c, ((0, 0), (0, 0), (0, 3 - c.shape[2]))) for c in (target, source)]
     both = [Simplices(np.ascontiguousarray(c), np.zeros(len(c), np.int32)) for c in both]
     shares = np.zeros(len(target)), np.zeros(len(source))
-    Overlaps(MPI.COMM_SELF, *both, padding).map(
-        lambda: lambda batch: batch.add_covers(*shares, 0.0)
-    )
+    overlaps = Overlaps(MPI.COMM_SELF, *both, padding)
+    overlaps.map(lambda batches: [batch.add_covers(*shares, 0.0) for batch in batches])
     return shares
 
 

@@ -7,6 +7,9 @@ import numpy as np
 from dolfinx_nntransfer.geometry.adjacency import AdjacencyList, invert, span
 from dolfinx_nntransfer.jit import kernel
 
+# Batches are merged up to this many entries: more repeat fewer rows, and need more work space.
+_MERGED = 2**19
+
 
 class Blocks(NamedTuple):
     """Block i is ``values[starts[i]:starts[i + 1]].T``, in the columns listed at those places."""
@@ -31,22 +34,45 @@ class Band(NamedTuple):
     values: np.ndarray
 
 
-def sum_blocks(blocks: Blocks, rows: np.ndarray, places: np.ndarray) -> Band:
-    """Add up blocks that lie in ``rows``, (blocks, rows of a block), int32.
+class BlockSum:
+    """Adds up blocks, and merges the rows of neighbouring batches as it goes."""
 
-    ``places`` is work space: an int32 for each column and each row, -1 before and after.
-    """
-    if rows.shape[1] == 1:
-        return Band(rows.ravel(), blocks.starts, blocks.columns, blocks.values.ravel())
-    distinct, numbers = np.empty(rows.size, np.int32), np.empty((rows.size, 1), np.int32)
-    count = _number(rows.ravel(), places, numbers.ravel(), distinct)
-    size = blocks.values.size + 1
-    starts = np.zeros(count + 1, np.int64)
-    band = Band(distinct[:count].copy(), starts, np.empty(size, np.int32), np.empty(size))
-    _sum_blocks(blocks, invert(numbers, count), places, band)
-    return band._replace(
-        columns=band.columns[: starts[-1]].copy(), values=band.values[: starts[-1]].copy()
-    )
+    def __init__(self, size: int) -> None:
+        """For rows and columns below ``size``."""
+        self._places = np.full(size, -1, np.int32)
+        self._bands: list[Band] = []
+        self._recent: list[Band] = []
+
+    def add(self, blocks: Blocks, rows: np.ndarray) -> None:
+        """For blocks that lie in ``rows``, (blocks, rows of a block), int32."""
+        if rows.shape[1] == 1:
+            self._bands.append(
+                Band(rows.ravel(), blocks.starts, blocks.columns, blocks.values.ravel())
+            )
+            return
+        self._recent.append(self._sum(blocks, rows))
+        if sum(len(band.values) for band in self._recent) > _MERGED:
+            self.finish()
+
+    def finish(self) -> list[Band]:
+        """The sum so far."""
+        recent, self._recent = self._recent, []
+        if len(recent) > 1:
+            rows, starts, columns, values = zip(*recent)
+            starts = np.concatenate([[0], *map(np.diff, starts)]).cumsum()
+            blocks = Blocks(starts, np.concatenate(columns), np.concatenate(values)[:, None])
+            recent = [self._sum(blocks, np.concatenate(rows)[:, None])]
+        self._bands += recent
+        return self._bands
+
+    def _sum(self, blocks: Blocks, rows: np.ndarray) -> Band:
+        distinct, numbers = np.empty(rows.size, np.int32), np.empty((rows.size, 1), np.int32)
+        count = _number(rows.ravel(), self._places, numbers.ravel(), distinct)
+        size, starts = blocks.values.size + 1, np.zeros(count + 1, np.int64)
+        band = Band(distinct[:count].copy(), starts, np.empty(size, np.int32), np.empty(size))
+        _sum_blocks(blocks, invert(numbers, count), self._places, band)
+        used = slice(starts[-1])
+        return band._replace(columns=band.columns[used].copy(), values=band.values[used].copy())
 
 
 def multiply(bands: list[Band], x: np.ndarray, size: int, transposed: bool = False) -> np.ndarray:
@@ -81,7 +107,10 @@ def _number(items: np.ndarray, places: np.ndarray, numbers: np.ndarray, found: n
 
 @kernel
 def _sum_blocks(blocks: Blocks, parts: AdjacencyList, places: np.ndarray, band: Band) -> None:
-    """Row i of the band is the sum of the blocks' rows in list i, numbered block by block."""
+    """Row i of the band is the sum of the blocks' rows in list i, numbered block by block.
+
+    ``places`` is work space, -1 for each column before and after.
+    """
     height, end = np.uint32(blocks.values.shape[1]), 0
     for i in range(len(band.rows)):
         start = end

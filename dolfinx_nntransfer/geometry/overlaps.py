@@ -100,21 +100,16 @@ class Overlaps:
         there = exchange.backward(np.arange(exchange.size, dtype=np.int32))
         return Delivery(rows, exchange, size), self.sources.exchange.forward(there[places])
 
-    def map(
-        self, create: Callable[[], Callable[[Batch], Any]], among: np.ndarray | None = None
-    ) -> list:
-        """What a function gives for each batch of targets, of all or ``among`` some.
-
-        Each thread calls ``create`` for a function of its own.
-        """
+    def map(self, use: Callable[[Iterator[Batch]], Any], among: np.ndarray | None = None) -> list:
+        """What a function makes of each thread's batches of targets, of all or ``among`` some."""
         tree = self._tree if among is None else create_tree(self._tree.boxes[among])
         leaves, results = leaves_of(tree), {}
 
         def run(start: int, stop: int) -> None:
-            results[start] = list(map(create(), self._batches(tree, leaves[start:stop], among)))
+            results[start] = use(self._batches(tree, leaves[start:stop], among))
 
         in_threads(run, len(leaves), 1e-6)
-        return [result for start in sorted(results) for result in results[start]]
+        return [results[start] for start in sorted(results)]
 
     def _batches(self, tree: Tree, leaves: np.ndarray, among: np.ndarray | None) -> Iterator[Batch]:
         """Each batch overwrites the one before, as fresh memory costs as much as the clipping."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dolfinx_nntransfer.geometry import monomials
-from dolfinx_nntransfer.geometry.blocks import multiply
+from dolfinx_nntransfer.geometry.blocks import Band, multiply
 from dolfinx_nntransfer.geometry.search import Queries
 from dolfinx_nntransfer.methods.coverage import Coverage
 from dolfinx_nntransfer.methods.evaluator import Evaluator
@@ -22,7 +22,7 @@ class Uncovered(NamedTuple):
     basis: PiecewiseBasis
     pieces: np.ndarray
     lattice: np.ndarray  # The polynomial is given by its values at these points of each.
-    bands: list
+    bands: list[Band]
 
     @classmethod
     def create(
@@ -36,8 +36,9 @@ class Uncovered(NamedTuple):
         products = moments[:, monomials.products(dim, degree, basis.degree)]
         points = np.arange(len(pieces) * len(lattice)).reshape(len(pieces), len(lattice))
         blocks = regular(points, monomials.from_values(dim, degree).T @ products)
-        band = basis.assemble(pieces, blocks, basis.create_work(points.size))
-        return cls(basis, pieces, lattice, [band])
+        matrix = basis.create_sum(points.size)
+        matrix.add(basis.local(pieces, blocks), basis.nodes[pieces])
+        return cls(basis, pieces, lattice, matrix.finish())
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         """From (points, basis values, columns) to a load."""

@@ -1,6 +1,7 @@
 """Integrals over the intersections of the pieces of two meshes."""
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from mpi4py import MPI
@@ -9,7 +10,7 @@ import numpy as np
 
 from dolfinx_nntransfer.geometry import monomials
 from dolfinx_nntransfer.geometry.adjacency import AdjacencyList
-from dolfinx_nntransfer.geometry.blocks import Band, multiply, sum_blocks
+from dolfinx_nntransfer.geometry.blocks import Band, BlockSum, multiply
 from dolfinx_nntransfer.geometry.integrals import Integrator
 from dolfinx_nntransfer.geometry.overlaps import Batch, Delivery, Overlaps
 from dolfinx_nntransfer.parallel.communicators import reduce
@@ -68,43 +69,37 @@ class Supermesh:
             comm, target.simplices, source.simplices, max(padding, rounding) if embedded else None
         )
         columns = [overlaps.deliver(lattice.numbers, lattice.size) for _, lattice in products]
-        self.target_cover, covers = np.zeros(len(target.cells)), []
-        volumes = target.volumes
-
-        def create() -> Callable[[Batch], tuple]:
-            covers.append(cover := np.zeros(overlaps.sources.exchange.size))
-            tools = [
-                (
-                    basis,
-                    Integrator(target.dim, basis.degree, lattice.degree, numbers),
-                    basis.create_work(points.exchange.size),
-                )
-                for (basis, lattice), (points, numbers) in zip(products, columns)
-            ]
-
-            def use(batch: Batch) -> tuple:
-                targets, cuts, gap = batch
-                partners = batch.add_covers(self.target_cover, cover, TOUCHING)
-                bands = [
-                    basis.assemble(targets, integrate(cuts, volumes.take(targets)), work)
-                    for basis, integrate, work in tools
-                ]
-                return (targets, partners), gap, bands
-
-            return use
-
-        results = overlaps.map(create)
-        self._partners: list[tuple[np.ndarray, AdjacencyList]] = [r[0] for r in results]
-        self.bent = bool(
-            reduce(comm, max((r[1] for r in results), default=0.0), MPI.MAX) > rounding
-        )
-        self.source_cover = overlaps.sources.backward(np.sum(covers, 0))
+        self.target_cover = np.zeros(len(target.cells))
+        jobs = [(*product, *delivered) for product, delivered in zip(products, columns)]
+        covers, gaps, partners, bands = zip(*overlaps.map(lambda batches: self._sum(batches, jobs)))
+        self._partners = list(itertools.chain(*partners))
+        self.bent = bool(reduce(comm, max(gaps), MPI.MAX) > rounding)
+        self.source_cover = overlaps.sources.backward(sum(covers))
         self.matrices = [
             MixedMass(
-                [r[2][i] for r in results], points, basis.subspace.index_map.size, basis.values
+                list(itertools.chain(*own)), points, basis.subspace.index_map.size, basis.values
             )
-            for i, ((basis, _), (points, _)) in enumerate(zip(products, columns))
+            for (basis, _, points, _), own in zip(jobs, zip(*bands))
         ]
+
+    def _sum(self, batches: Iterator[Batch], jobs: list) -> tuple:
+        """The sources' cover, the largest gap, the partners, and the bands of each matrix."""
+        cover, gap, partners = np.zeros(self._overlaps.sources.exchange.size), 0.0, []
+        tools = [
+            (
+                basis,
+                Integrator(self.target.dim, basis.degree, lattice.degree, numbers),
+                basis.create_sum(points.exchange.size),
+            )
+            for basis, lattice, points, numbers in jobs
+        ]
+        for batch in batches:
+            targets, gap = batch.targets, max(gap, batch.gap)
+            partners.append((targets, batch.add_covers(self.target_cover, cover, TOUCHING)))
+            for basis, integrate, matrix in tools:
+                blocks = integrate(batch.cuts, self.target.volumes.take(targets))
+                matrix.add(basis.local(targets, blocks), basis.nodes.take(targets, 0))
+        return cover, gap, partners, [matrix.finish() for _, _, matrix in tools]
 
     def partners(self) -> "Partners":
         """Which pieces overlap."""
@@ -118,16 +113,15 @@ class Supermesh:
         points, columns = overlaps.deliver(numbers, numbers.size)
         size = terms * len(self.target.cells)
 
-        def create() -> Callable[[Batch], Band]:
+        def use(batches: Iterator[Batch]) -> list[Band]:
             integrate = Integrator(dim, degree, source_degree, columns)
-            work = np.full(max(size, points.exchange.size), -1, np.int32)
-            return lambda batch: sum_blocks(
-                integrate(batch.cuts, self.target.volumes[batch.targets]),
-                terms * batch.targets[:, None] + np.arange(terms, dtype=np.int32),
-                work,
-            )
+            matrix = BlockSum(max(size, points.exchange.size))
+            for targets, cuts, _ in batches:
+                rows = terms * targets[:, None] + np.arange(terms, dtype=np.int32)
+                matrix.add(integrate(cuts, self.target.volumes[targets]), rows)
+            return matrix.finish()
 
-        return MixedMass(overlaps.map(create), points, size, 1)
+        return MixedMass(list(itertools.chain(*overlaps.map(use))), points, size, 1)
 
     def target_moments(self, pieces: np.ndarray, degree: int) -> np.ndarray:
         """The integrals of some target pieces' monomials over their covered parts."""
@@ -135,16 +129,13 @@ class Supermesh:
         columns = np.zeros((self._overlaps.sources.exchange.size, 1), np.int32)
         moments = np.zeros((len(pieces), len(monomials.exponents(dim, degree))))
 
-        def create() -> Callable[[Batch], None]:
+        def use(batches: Iterator[Batch]) -> None:
             integrate = Integrator(dim, degree, 0, columns)
+            for targets, cuts, _ in batches:
+                blocks = integrate(cuts, self.target.volumes[targets])
+                moments[pieces.searchsorted(targets)] = blocks.sums()
 
-            def use(batch: Batch) -> None:
-                blocks = integrate(batch.cuts, self.target.volumes[batch.targets])
-                moments[pieces.searchsorted(batch.targets)] = blocks.sums()
-
-            return use
-
-        self._overlaps.map(create, pieces[touched])
+        self._overlaps.map(use, pieces[touched])
         return moments
 
     def source_moments(self, pieces: np.ndarray, degree: int) -> np.ndarray:
@@ -155,13 +146,14 @@ class Supermesh:
         among = np.flatnonzero(self.partners().largest(wanted[None])[0] > 0)
         columns = np.arange(sources.exchange.size * size, dtype=np.int32).reshape(-1, size)
 
-        def create() -> Callable[[Batch], tuple]:
-            integrate = Integrator(dim, 0, degree, columns)
-            return lambda batch: integrate(batch.cuts, self.target.volumes[batch.targets])
+        def use(batches: Iterator[Batch]) -> np.ndarray:
+            integrate, moments = Integrator(dim, 0, degree, columns), np.zeros(columns.size)
+            for targets, cuts, _ in batches:
+                blocks = integrate(cuts, self.target.volumes[targets])
+                np.add.at(moments, blocks.columns, blocks.values[:, 0])
+            return moments
 
-        moments = np.zeros(columns.size)
-        for blocks in self._overlaps.map(create, among):
-            np.add.at(moments, blocks.columns, blocks.values[:, 0])
+        moments = sum(self._overlaps.map(use, among))
         return sources.backward(moments.reshape(-1, size))[pieces]
 
 

@@ -2,12 +2,12 @@
 
 import functools
 import math
+from typing import NamedTuple
 
 import basix
 import numpy as np
 
 from dolfinx_nntransfer.geometry import monomials
-from dolfinx_nntransfer.geometry.blocks import Band, multiply
 from dolfinx_nntransfer.geometry.keys import NO_KEY, scramble
 from dolfinx_nntransfer.geometry.placement import Placement
 from dolfinx_nntransfer.jit import kernel
@@ -78,28 +78,49 @@ class Lattice:
 
     def conversion(self) -> "Conversion":
         """The map from values at the points to the coefficients of their monomials."""
-        if self.degree < 2:
-            return Conversion(None)
-        matrix = monomials.from_values(self.pieces.dim, self.degree)
-        used, starts = (matrix != 0).take(self.slots, 0), np.zeros(self.size + 1, np.int64)
-        np.count_nonzero(matrix, 1).take(self.slots).cumsum(out=starts[1:])
-        columns, values = self.numbers.take(self.owners, 0), matrix.take(self.slots, 0)
-        rows = np.arange(self.size, dtype=np.int32)
-        return Conversion(Band(rows, starts, columns[used], values[used]))
+        matrix = monomials.from_values(self.pieces.dim, self.degree) if self.degree > 1 else None
+        return Conversion(self.numbers, self.owners, self.slots, matrix)
 
 
-class Conversion:
+class Conversion(NamedTuple):
     """See `Lattice.conversion`."""
 
-    def __init__(self, band: Band | None) -> None:
-        self._band = band
+    numbers: np.ndarray
+    owners: np.ndarray
+    slots: np.ndarray
+    matrix: np.ndarray | None  # For one piece; None if values are coefficients.
 
     def __call__(self, values: np.ndarray, transposed: bool = False) -> np.ndarray:
         """For a row at each point."""
-        if self._band is None:
+        if self.matrix is None:
             return values
-        flat = values.reshape(len(values), math.prod(values.shape[1:]))
-        return multiply([self._band], flat, len(values), transposed).reshape(values.shape)
+        flat = np.ascontiguousarray(values).reshape(len(values), math.prod(values.shape[1:]))
+        result = np.zeros_like(flat)
+        _convert(*self, flat, transposed, result)
+        return result.reshape(values.shape)
+
+
+@kernel
+def _convert(
+    numbers: np.ndarray,
+    owners: np.ndarray,
+    slots: np.ndarray,
+    matrix: np.ndarray,
+    values: np.ndarray,
+    transposed: bool,
+    result: np.ndarray,
+) -> None:
+    """result[p] += matrix[slots[p]] @ values[numbers[owners[p]]], or the transpose of that."""
+    for c in range(values.shape[1]):
+        for p in range(len(values)):
+            points, weights = numbers[np.uint32(owners[p])], matrix[np.uint32(slots[p])]
+            total = 0.0
+            for j in range(len(points)):
+                if transposed:
+                    result[np.uint32(points[j]), c] += weights[j] * values[p, c]
+                else:
+                    total += weights[j] * values[np.uint32(points[j]), c]
+            result[p, c] += total
 
 
 @kernel

@@ -4,9 +4,9 @@ from mpi4py import MPI
 
 import numpy as np
 
-from dolfinx_nntransfer.geometry.blocks import Band, multiply, sum_blocks
+from dolfinx_nntransfer.geometry.blocks import multiply
 from dolfinx_nntransfer.parallel.communicators import reduce
-from dolfinx_nntransfer.spaces.piecewise import PiecewiseBasis, regular
+from dolfinx_nntransfer.spaces.piecewise import PiecewiseBasis, chunks, regular
 
 # Conjugate gradients stop once no dof would change by more than this share of the largest.
 _TOLERANCE = 1e-14
@@ -29,25 +29,28 @@ class MassSolver:
         pieces, element = basis.pieces, basis.subspace.basis
         self._index_map = index_map = basis.subspace.index_map
         self._scatterer = index_map.scatterer()
-        used = slice(None) if active is None else np.flatnonzero(active[pieces.cells])
-        masses, which, volumes = basis.masses(), basis.which[used], pieces.volumes[used, None, None]
-        nodes, self._inverse, self._matrix = basis.nodes[used], None, None
-        if element.broken and not element.constant:
-            firsts = np.flatnonzero(np.diff(pieces.cells[used], prepend=-1))
-            if len(firsts) == len(nodes):
-                inverses = np.linalg.inv(masses).take(which, 0) / volumes
+        self._direct, matrix = element.broken and not element.constant, basis.create_sum(0)
+        diagonal = np.zeros(index_map.size)
+        for part in chunks(len(pieces.cells)):
+            (masses, which), cells = basis.masses(part), pieces.cells[part]
+            volumes, firsts = (
+                pieces.volumes[part, None, None],
+                np.flatnonzero(np.diff(cells, prepend=-1)),
+            )
+            if self._direct and len(firsts) == len(cells):
+                local = np.linalg.inv(masses).take(which, 0) / volumes
             else:
-                inverses = np.linalg.inv(np.add.reduceat(masses.take(which, 0) * volumes, firsts))
-            nodes = nodes.take(firsts, 0)
-            starts = np.arange(nodes.size + 1) * nodes.shape[1]
-            columns = nodes.repeat(nodes.shape[1], 0).ravel()
-            self._inverse = [Band(nodes.ravel(), starts, columns, inverses.ravel())]
-            return
-        local = masses.take(which, 0)
-        local *= volumes
-        self._matrix = [sum_blocks(regular(nodes, local), nodes, basis.create_work(0))]
-        diagonal = np.bincount(nodes.ravel(), local.diagonal(0, 1, 2).ravel(), index_map.size)
-        diagonal = self.collect(diagonal[:, None].astype(float))
+                local = masses.take(which, 0) * volumes
+                if len(firsts) < len(cells):
+                    local = local.reshape(len(firsts), -1, *local.shape[1:]).sum(1)
+                local = np.linalg.inv(local) if self._direct else local
+            nodes = basis.nodes[part].take(firsts, 0)
+            if active is not None and not (used := active[cells[firsts]]).all():
+                local, nodes = local[used], nodes[used]
+            matrix.add(regular(nodes, local), nodes)
+            np.add.at(diagonal, nodes.ravel(), local.diagonal(0, 1, 2).ravel())
+        self._matrix = matrix.finish()  # Its inverse, if that is direct.
+        diagonal = self.collect(diagonal[:, None])
         self.scales = np.divide(1, diagonal, np.zeros_like(diagonal), where=diagonal > 0)
 
     def collect(self, load: np.ndarray) -> np.ndarray:
@@ -59,8 +62,8 @@ class MassSolver:
     def __call__(self, load: np.ndarray, sizes: np.ndarray | float = 0.0) -> np.ndarray:
         """The solution, to rounding of its own size, or of each column's ``sizes`` if larger."""
         load = self.collect(load)
-        if self._inverse is not None:
-            solution = multiply(self._inverse, load, len(load))
+        if self._direct:
+            solution = multiply(self._matrix, load, len(load))
             self._scatterer.update(solution)
             return solution
         sizes = np.broadcast_to(sizes, load.shape[1])
@@ -68,7 +71,6 @@ class MassSolver:
 
     def _iterate(self, residual: np.ndarray, size: float) -> np.ndarray:
         """Conjugate gradients for one column, preconditioned by the diagonal."""
-        assert self._matrix is not None
         comm, owned = self._index_map.comm, slice(self._index_map.owned)
         solution, direction, before = np.zeros_like(residual), np.zeros_like(residual), 1.0
         unit = float(reduce(comm, np.abs(self.scales * residual).max(initial=0), MPI.MAX))

@@ -8,15 +8,16 @@ import basix
 import numpy as np
 
 from dolfinx_nntransfer.geometry import monomials
-from dolfinx_nntransfer.geometry.blocks import Band, Blocks, sum_blocks
+from dolfinx_nntransfer.geometry.blocks import Band, Blocks, BlockSum
 from dolfinx_nntransfer.jit import kernel
 from dolfinx_nntransfer.spaces.basis import Basis
 from dolfinx_nntransfer.spaces.pieces import Pieces
 from dolfinx_nntransfer.spaces.probes import Probes
 from dolfinx_nntransfer.spaces.subspaces import SubSpace
 
-# Pieces handled at once: bounds the temporaries, at one Python round each.
-_CHUNK = 4096
+# Pieces handled at once: bounds the temporaries, at one Python round each. A cell's number of
+# pieces divides it.
+_CHUNK = 3 * 2**11
 
 
 def is_macro(basis: Basis) -> bool:
@@ -59,13 +60,16 @@ class PiecewiseBasis:
             examples[pieces.kinds] = np.arange(len(pieces.cells))
             examples = examples[: len(examples) if len(pieces.cells) else 0]
         lattice = monomials.lattice(pieces.dim, self.degree)
-        placed = pieces.place_all(examples, lattice)
-        weights = Probes(pieces.mesh, subspace, placed.cells, placed.X).weights
-        shape = len(examples), len(lattice), self.values, self.nodes.shape[1]
-        flat = weights.reshape(*shape[:2], shape[2] * shape[3])
-        self.tables = (monomials.from_values(pieces.dim, self.degree) @ flat).reshape(shape)
+        self.tables = np.empty((len(examples), len(lattice), self.values, self.nodes.shape[1]))
+        convert = monomials.from_values(pieces.dim, self.degree)
+        # The first is for a rank without pieces: it may have to join in orienting the cells.
+        for part in [slice(0), *chunks(len(examples))]:
+            placed, tables = pieces.place_all(examples[part], lattice), self.tables[part]
+            weights = Probes(pieces.mesh, subspace, placed.cells, placed.X).weights
+            flat = weights.reshape(*tables.shape[:2], self.values * self.nodes.shape[1])
+            tables[:] = (convert @ flat).reshape(tables.shape)
 
-    def local(self, pieces: np.ndarray, blocks: Blocks) -> Blocks:
+    def local(self, pieces: np.ndarray | slice, blocks: Blocks) -> Blocks:
         """From integrals against some pieces' monomials to those against their basis functions.
 
         Column c becomes one for each value v of the basis: c * values + v.
@@ -77,47 +81,45 @@ class PiecewiseBasis:
             result = blocks.values if same else blocks.values @ tables[0]
         else:
             result = np.zeros((len(blocks.values), tables.shape[2]))
-            _transform(blocks, tables, self.which.take(pieces), result)
+            _transform(blocks, tables, self.which[pieces], result)
         columns = blocks.columns
         if self.values > 1:
             columns = (self.values * columns[:, None] + np.arange(self.values, dtype="i4")).ravel()
         return Blocks(self.values * blocks.starts, columns, result.reshape(-1, size))
 
-    def create_work(self, columns: int) -> np.ndarray:
-        """Work space for `assemble`, for blocks with so many columns."""
-        return np.full(max(columns * self.values, self.subspace.index_map.size), -1, np.int32)
-
-    def assemble(self, pieces: np.ndarray, blocks: Blocks, work: np.ndarray) -> Band:
-        """The sum of the `local` blocks, with a row for each local node."""
-        return sum_blocks(self.local(pieces, blocks), self.nodes.take(pieces, 0), work)
+    def create_sum(self, columns: int) -> BlockSum:
+        """For `local` blocks that had so many columns, with a row for each local node."""
+        return BlockSum(max(columns * self.values, self.subspace.index_map.size))
 
     def against(self, degree: int, numbers: np.ndarray, count: int) -> list[Band]:
         """The integrals of the basis times the monomials of a degree, which have ``numbers``."""
-        gram, bands = monomials.gram(self.pieces.dim, degree, self.degree), []
-        work = self.create_work(count)
+        gram, matrix = monomials.gram(self.pieces.dim, degree, self.degree), self.create_sum(count)
         for part in chunks(len(numbers)):
-            values = self.pieces.volumes[part, None] * gram.ravel()
-            bands.append(
-                self.assemble(part, regular(numbers[part], values.reshape(-1, *gram.shape)), work)
-            )
-        return bands
+            blocks = regular(numbers[part], self.pieces.volumes[part, None, None] * gram)
+            matrix.add(self.local(part, blocks), self.nodes[part])
+        return matrix.finish()
 
-    def masses(self) -> np.ndarray:
-        """The mean product of each two basis functions, (tables, nodes, nodes)."""
+    def masses(self, pieces: slice) -> tuple[np.ndarray, np.ndarray]:
+        """The mean products of basis functions, (tables, nodes, nodes), and some pieces' tables."""
+        tables, which = self.tables, self.which[pieces]
+        if len(tables) > len(which):
+            tables, which = tables.take(which, 0), np.arange(len(which))
+        count, size, values, nodes = tables.shape
         gram = monomials.gram(self.pieces.dim, self.degree, self.degree)
-        count, size, values, nodes = self.tables.shape
-        weighted = gram @ self.tables.reshape(count, size, values * nodes)
-        shape = count, size * values, nodes
-        return self.tables.reshape(shape).mT @ weighted.reshape(shape)
+        weighted, shape = (
+            gram @ tables.reshape(count, size, values * nodes),
+            (count, size * values, nodes),
+        )
+        return tables.reshape(shape).mT @ weighted.reshape(shape), which
 
     def integrals(self, pieces: np.ndarray, moments: np.ndarray) -> np.ndarray:
         """From the monomials' integrals in some pieces to the basis's, (pieces, values, nodes)."""
         return np.einsum("pm,pmvn->pvn", moments, self.tables[self.which[pieces]])
 
 
-def chunks(count: int) -> list[np.ndarray]:
-    """The indices below ``count``, in runs of a convenient length."""
-    return [np.arange(i, min(i + _CHUNK, count), dtype=np.int32) for i in range(0, count, _CHUNK)]
+def chunks(count: int) -> list[slice]:
+    """The indices below ``count``, in runs that hold whole cells."""
+    return [slice(start, start + _CHUNK) for start in range(0, count, _CHUNK)]
 
 
 def regular(columns: np.ndarray, values: np.ndarray) -> Blocks:
