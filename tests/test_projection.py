@@ -236,6 +236,19 @@ class TestLimits:
         assert peak(v.x.array[v.function_space.tabulate_dof_coordinates()[:, 0] > 0.8]) < 1e-6
         assert total(v) == pytest.approx(total(u), rel=1e-12)
 
+    def test_a_modal_basis_is_bounded_at_the_vertices(self):
+        a, b = boxes("triangle", 8)
+        u, values = field(a, LEGENDRE, cliff), field(b, DG1)
+        v = projected(u, b, bounds=(0, 1))
+        values.interpolate(v)
+        assert peak(abs(values.x.array - 0.5)) < 0.5 + 1e-13
+        assert total(v) == pytest.approx(total(u), rel=1e-12)
+
+    def test_bounds_on_fluxes_are_refused(self):
+        a, b = boxes("triangle", 3)
+        with pytest.raises(NotImplementedError, match="point values"):
+            projected(field(a, ("RT", 1), lambda x: x[:2]), b, bounds=(0, 1))
+
     def test_bounds_without_room_are_refused(self):
         a, b = boxes("triangle", 6)
         v = field(b, P1)
@@ -351,7 +364,7 @@ class TestPartialOverlap:
         assert total(v) == pytest.approx(integral(u * arc, a), rel=1e-12)
 
 
-@pytest.mark.parametrize("space", [(*P2, (2,)), ("N1curl", 1), ("RT", 1)], ids=str)
+@pytest.mark.parametrize("space", [(*P2, (2,)), LEGENDRE, ("N1curl", 1), ("RT", 2)], ids=str)
 @pytest.mark.parametrize("offset", [0, 0.3])
 def test_the_transpose_is_the_adjoint(space, offset):
     a, b = ball("triangle", 6), shifted(ball("triangle", 7), offset)

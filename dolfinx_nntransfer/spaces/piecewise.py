@@ -103,7 +103,7 @@ class PiecewiseBasis:
         """The mean products of basis functions, (tables, nodes, nodes), and some pieces' tables."""
         tables, which = self.tables, self.which[pieces]
         if len(tables) > len(which):
-            tables, which = tables.take(which, 0), np.arange(len(which))
+            tables, which = tables.take(which, 0), np.arange(len(which), dtype=np.int32)
         count, size, values, nodes = tables.shape
         gram = monomials.gram(self.pieces.dim, self.degree, self.degree)
         weighted, shape = (
