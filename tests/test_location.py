@@ -93,6 +93,15 @@ def test_hexahedra_of_20_nodes(tmp_path):
         assert error(v, field(target, P2, plane)) < 1e-11
 
 
+@pytest.mark.parametrize("cell", ["triangle", "hexahedron"])
+def test_threads_find_the_same_cells(cell, monkeypatch):
+    a, b = boxes(cell, 6)
+    u = field(a, DG0, plane)
+    expected = transferred(u, b, P2, model=None)
+    monkeypatch.setattr("dolfinx_nntransfer.geometry.search.useful_threads", lambda seconds: 5)
+    assert error(transferred(u, b, P2, model=None), expected) == 0
+
+
 @pytest.mark.parametrize("cell", CELLS)
 def test_a_tangled_source_is_refused(cell):
     a, dim = box(cell, 4), dimension(cell)
@@ -132,7 +141,23 @@ def test_a_broken_field_on_a_folded_surface_reads_its_own_face(cell):
         return u
 
     a, b = map(surface, boxes(cell, 4))
-    assert error(transferred(by_face(a), b, DG1), by_face(b)) < 1e-11
+    for options in {"model": None}, {}:
+        assert error(transferred(by_face(a), b, DG1, **options), by_face(b)) < 1e-11
+
+
+@pytest.mark.parametrize("element", [DG1, ("DG", 2)])
+@pytest.mark.parametrize("sectors", [(9, 14), (14, 9)])
+def test_a_broken_field_reads_its_own_face_along_a_curved_fold(element, sectors):
+    def by_face(n, element):
+        m = surface(box("tetrahedron", (n // 3, n, n // 4)))
+        u, middles = field(m, element), centres(m)
+        u.x.array[u.function_space.dofmap.list] = np.r_[middles, 1 - middles].argmin(0)[:, None]
+        mapped(m, lambda x: [*(1 + x[0]) * [np.cos(2 * x[1]), np.sin(2 * x[1])], x[2]])
+        return u
+
+    exact = by_face(sectors[1], element)
+    v = transferred(by_face(sectors[0], DG1), exact.function_space.mesh, element, model=None)
+    assert error(v, exact) < 1e-11
 
 
 def two_squares(n, overlap, comm=WORLD):

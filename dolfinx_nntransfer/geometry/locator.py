@@ -51,7 +51,7 @@ class _Offers:
     """The best offer for each point of this rank, and all that this rank has offered to others."""
 
     def __init__(self, comm: MPI.Comm, queries: Queries) -> None:
-        self._comm, self._queries, count = comm, queries, len(queries.x)
+        self._comm, self.queries, count = comm, queries, len(queries.x)
         self.ranks, self.rows = np.zeros(count, np.int32), np.full(count, -1, np.int32)
         self.costs = np.empty(count)
         self.missing = np.arange(count)  # The points that have no offer.
@@ -69,7 +69,7 @@ class _Offers:
     ) -> None:
         """Let ranks within ``radius`` offer a cell or -1, and a cost, for each. Collective."""
         points = self.missing
-        queries = self._queries.take(points) if self.made else self._queries
+        queries = self.queries.take(points) if self.made else self.queries
         ranks = np.zeros(len(points), np.int32)
         if router is not None:
             asked, ranks = router.pairs(queries.x, radius)
@@ -126,6 +126,7 @@ class Locator:
         partial: bool = False,
         rounding: float = 0.0,
         degree: int = 1,
+        sided: bool = False,
     ) -> Location:
         """Find an owning cell for each point that counts as inside.
 
@@ -136,46 +137,46 @@ class Locator:
             partial: Whether the points may stand for another body than the mesh; see `Rule`.
             rounding: The relative error of the points' coordinates, if above the mesh's.
             degree: That of the field. Beyond its cell a polynomial grows as exp(degree sqrt(gap)).
+            sided: Whether the sides lie in the mesh's curve or surface, and the field may jump.
+                Then a point at a fold takes its own face, even if another is a little closer.
         """
         embedded = self._space.cells.reference.dim < self._gdim
         rounding, extension = max(rounding, self._space.rounding), min(2 / max(degree, 1) ** 2, 1.0)
         rule = Rule(bool(partial), float(padding), rounding, embedded, extension)
-        return self._find(queries, rule, nearest).accept()
+        offers = _Offers(self._comm, queries)
+        if sided and embedded:
+            self._find(offers, rule, False, True)
+        self._find(offers, rule, nearest, False)
+        return offers.accept()
 
     def distances(self, queries: Queries) -> np.ndarray:
         """How far each point is from the mesh."""
-        return self._find(queries, Rule(False, 0.0, self._space.rounding, False), True).costs
+        offers = _Offers(self._comm, queries)
+        self._find(offers, Rule(False, 0.0, self._space.rounding, False), True, False)
+        return offers.costs
 
-    def _find(self, queries: Queries, rule: Rule, nearest: bool) -> _Offers:
-        """Ask first for cells that hold the points, then for the boundary near the others."""
-        space, offers = self._space._replace(rounding=rule.rounding), _Offers(self._comm, queries)
+    def _find(self, offers: _Offers, rule: Rule, nearest: bool, sided: bool) -> None:
+        """Ask first for cells that hold the open points, then for faces near the others."""
+        space = self._space._replace(rounding=rule.rounding, sided=sided)
         noise = 4 * (rule.rounding + RESOLUTION) * space.magnitude
 
         def holding(guests: Queries) -> tuple[Placement, np.ndarray]:
-            found = search(space, guests, self._shape, self._comm.size > 1, bool(offers.made))
+            found = search(space, guests, self._shape, self._comm.size > 1, confined)
             states = np.full(len(guests.x), IN_CELL, np.int8)
             return Placement(found.cells, found.X, guests.x, states), found.costs
 
-        offers.ask(self._router, noise, holding)
-        if not space.cells.reference.affine and offers.open():
-            offers.ask(self._router, noise, holding)
+        for confined in [False] if space.cells.reference.affine else [False, True]:  # noqa: B007
+            if not offers.made or offers.open():
+                offers.ask(self._router, noise, holding)
         offers.costs[:] = 0
         if offers.open():
-            off_plane = reduce(self._comm, queries.x[offers.missing, self._gdim :].any(), MPI.LOR)
-            self._find_near(offers, space, rule, nearest, bool(off_plane), noise)
-        return offers
+            self._find_near(offers, space, rule, nearest, noise)
 
     def _find_near(
-        self,
-        offers: _Offers,
-        space: Searchable,
-        rule: Rule,
-        nearest: bool,
-        off_plane: bool,
-        noise: float,
+        self, offers: _Offers, space: Searchable, rule: Rule, nearest: bool, noise: float
     ) -> None:
-        cells = space.cells
-        whole = off_plane or cells.reference.dim < self._gdim
+        cells, off_plane = space.cells, offers.queries.x[offers.missing, self._gdim :].any()
+        whole = cells.reference.dim < self._gdim or bool(reduce(self._comm, off_plane, MPI.LOR))
         faces = Parts(cells, space.regions, self._nodes).faces(whole, rule.partial)
         tree, boxes = FaceTree.create(cells, faces), cell_boxes(cells, faces.cells)
         router = Router(self._comm, tree.tree) if self._comm.size > 1 else None
@@ -184,7 +185,9 @@ class Locator:
 
         def closest(guests: Queries) -> tuple[Placement, np.ndarray]:
             found, costs = nearest_faces(space, tree, guests, radius)
-            return place(cells, faces, found, guests.x, rule), costs
+            placed = place(cells, faces, found, guests.x, rule)
+            placed.cells[space.sided & (placed.state == OUTSIDE)] = -1  # A closer face may do.
+            return placed, costs
 
         offers.ask(router, radius, closest)
         while nearest and radius < np.inf and offers.open():

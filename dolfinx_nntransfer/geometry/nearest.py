@@ -37,6 +37,8 @@ from dolfinx_nntransfer.parallel.threads import in_threads
 
 # Distances that differ by less than this share of themselves, and of the face, are a tie.
 _TIE = 1e-5
+# In a sided search, the wrong side costs this share of a cell: more than a curved fold's sag.
+_LEAN = 0.5
 
 
 class FaceTree(NamedTuple):
@@ -109,12 +111,15 @@ def _nearest(
                 if not norm(residual) <= reach:
                     continue
                 tangents, side = push_forward(reference, work, X)[1], row(queries.sides, p)
-                tie = side_cost(reference, X, tangents, inverse, side, RESOLUTION)
+                size = norm(subtract(row(tree.boxes[:, 3:], face), row(tree.boxes, face)))
+                tie, gap = (
+                    side_cost(reference, X, tangents, inverse, side, RESOLUTION),
+                    norm(residual),
+                )
+                gap += space.sided * _LEAN * tie * min(norm(side), size)
                 tie += 1e-2 * (1 - facing(reference, faces.facets[face], inverse, residual))
                 key = cell_key(space.keys, cells.nodes, cell, reference.corners)
                 tie += 1e-4 * fraction(key * np.uint64(2 * faces.masks[face] + 1))
-                size = norm(subtract(row(tree.boxes[:, 3:], face), row(tree.boxes, face)))
-                gap = norm(residual)
                 cost = gap + _TIE * tie * min(gap, size + 1e-3 * gap)
                 if cost < least:
                     best, least, reach = face, cost, min(reach, cost)

@@ -52,7 +52,7 @@ def of_kind(cells: Cells, kind: tuple) -> Cells:
     dim, straight, r = len(kind[0]), len(kind[1]) > 1, cells.reference
     corners, affine = len(kind[1]) if straight else r.corners, len(kind[1]) == dim + 1
     diagonal = (1.0, 1.0 * (dim > 1), 1.0 * (dim > 2)) if affine else r.diagonal
-    diagonal = (0.0, 0.0, 0.0) if straight and not affine else diagonal
+    diagonal = (0.0, 0.0, 0.0) if corners == 2**dim and straight and not affine else diagonal
     return Cells(
         cells.x,
         cells.nodes,
@@ -93,7 +93,7 @@ def load(cells: Cells, cell: int, work: np.ndarray) -> Vector:
                 row(cells.x, np.uint32(cells.nodes[cell, m + 1])), first
             )
         return first
-    if reference.multilinear:
+    if reference.multilinear and reference.corners != 6:
         lower = _bilinear_terms(cells, cell, 0, first)
         upper = _bilinear_terms(cells, cell, 4, first) if reference.dim == 3 else lower
         for m in range(4):
@@ -101,7 +101,7 @@ def load(cells: Cells, cell: int, work: np.ndarray) -> Vector:
             if reference.dim == 3:
                 work[m + 4, 0], work[m + 4, 1], work[m + 4, 2] = subtract(upper[m], lower[m])
         return first
-    terms = len(reference.powers)
+    terms = 8 if reference.multilinear else len(reference.powers)
     for j in range(1, node_count(cells)):
         node = subtract(row(cells.x, np.uint32(cells.nodes[cell, j])), first)
         work[terms + j, 0], work[terms + j, 1], work[terms + j, 2] = node
@@ -187,7 +187,7 @@ def excess(reference: Reference, X: Vector) -> float:
     if reference.multilinear:
         for a in range(reference.dim):
             worst = max(worst, abs(X[a] - 0.5) - 0.5)
-        return worst
+        return max(worst, X[0] + X[1] - 1) if reference.corners == 6 else worst
     for f in range(len(reference.facets)):
         worst = max(worst, dot(row(reference.facets, f), X) - reference.facets[f, 3])
     return worst

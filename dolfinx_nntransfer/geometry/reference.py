@@ -14,7 +14,7 @@ class Reference(NamedTuple):
 
     dim: int
     affine: bool
-    multilinear: bool  # Whether it is a quadrilateral or hexahedron of degree 1.
+    multilinear: bool  # Whether it is a quadrilateral, prism or hexahedron of degree 1.
     corners: int  # The first nodes of a cell are its vertices.
     midpoint: tuple[float, float, float]
     diagonal: tuple[float, float, float]  # The cell lies where 0 <= X <= 1 and diagonal . X <= 1.
@@ -103,7 +103,7 @@ def create_reference(element: Element) -> Reference:
     return Reference(
         dim,
         degree == 1 and len(vertices) == dim + 1,
-        degree == 1 and len(vertices) == 2**dim > 2,
+        degree == 1 and len(powers) == 2**dim > 2,
         len(vertices),
         (float(midpoint[0]), float(midpoint[1]), float(midpoint[2])),
         (float(slanted[0][0]), float(slanted[0][1]), float(slanted[0][2])),
@@ -126,7 +126,7 @@ def _powers(cell: basix.CellType, dim: int, degree: int) -> np.ndarray:
     used = {
         basix.CellType.triangle: a + b,
         basix.CellType.tetrahedron: a + b + c,
-        basix.CellType.prism: a + b,
+        basix.CellType.prism: a + b if degree > 1 else a,  # With a hexahedron's, it is multilinear.
         basix.CellType.pyramid: np.maximum(a, b) + c,
     }.get(cell, a)
     return np.ascontiguousarray(np.c_[a, b, c, quotient][used <= degree])

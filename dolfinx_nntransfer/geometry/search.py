@@ -43,6 +43,8 @@ from dolfinx_nntransfer.parallel.threads import in_threads, useful_threads
 # A point is on a facet within this share of the cell's height, plus the rounding of its own
 # coordinates, but at most within the second share.
 RESOLUTION, _COARSEST = 1e-8, 1e-2
+# A sided search leaves a point to the search by distance if its `side_cost` is above this.
+_ASKEW = 0.1
 # Seconds for each cell and each point.
 _COST = 4e-8
 
@@ -67,6 +69,7 @@ class Searchable(NamedTuple):
     regions: np.ndarray  # For each cell.
     rounding: float  # The relative error of a coordinate.
     magnitude: float  # No coordinate is larger.
+    sided: bool = False  # Whether a point's side counts for more than a small distance.
 
 
 class Found(NamedTuple):
@@ -93,7 +96,7 @@ def search(
     found = Found(np.full(count, -1, np.int32), np.empty((count, 3)), np.full(count, np.nan))
     threads = useful_threads(_COST * min(count + len(space.cells.nodes), 20 * count))
     order: np.ndarray = np.arange(count, dtype=np.int32)
-    if threads > 1:  # Each thread takes a slab of space, and so passes over most cells.
+    if threads > 1 and count:  # Each thread takes a slab of space, and so passes over most cells.
         axis = (np.ptp(queries.x[:: count // 256 + 1], axis=0) / shape).argmax()
         order = queries.x[:, axis].argpartition(count * np.arange(threads) // threads)
 
@@ -162,10 +165,12 @@ def _sweep(
                 if not distance * (distance - gap) <= dot(absolute(residual), noise):
                     continue
             X = _clamp(reference, X) if beyond > 0 else X
-            if rated or found.cells[p] >= 0:
+            if rated or space.sided or found.cells[p] >= 0:
                 side = row(queries.sides, p)
                 local = tangents if reference.affine else push_forward(reference, work, X)[1]
                 cost = _cost(space, cell, X, local, side, _noise(low, high, space.rounding))
+                if space.sided and cost > _ASKEW:
+                    continue
                 if found.cells[p] >= 0 and not cost < _cost_so_far(space, found, p, side, spare):
                     continue
                 found.costs[p] = cost
@@ -188,7 +193,7 @@ def _window(
     """
     shift = slack = (_COARSEST, _COARSEST, _COARSEST)
     if not reference.affine:
-        terms = reference.corners if reference.multilinear else len(reference.extents)
+        terms = 2**reference.dim if reference.multilinear else len(reference.extents)
         for m in range(3 if reference.multilinear else 0, terms):
             slack = add(slack, reference.extents[m], absolute(project(inverse, row(work, m))))
         shift = add(subtract(reference.midpoint, project(inverse, centre)), 1.0, slack)

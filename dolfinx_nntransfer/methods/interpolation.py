@@ -45,8 +45,10 @@ def create_interpolations(setup: Setup, pairings: list[Pairing]) -> list["Interp
     locator, nearest = setup.source.create_locator(), settings.outside == "nearest"
     partial, rounding = settings.outside == "keep" or settings.fills, setup.target.rounding
     degrees = [max(part.source.basis.degree for part in parts) for _, parts in pairings]
+    broken = any(part.source.basis.broken for _, parts in pairings for part in parts)
+    sided = broken and setup.target.dim == setup.source.dim
     locations = [
-        locator.locate(q, settings.padding, nearest, partial, rounding, degree)
+        locator.locate(q, settings.padding, nearest, partial, rounding, degree, sided)
         for q, degree in zip(queries, degrees)
     ]
     if settings.outside == "raise":
