@@ -12,8 +12,9 @@ import numpy as np
 
 from dolfinx_nntransfer.models.layers import Network
 from dolfinx_nntransfer.parallel.communicators import agreed
-from dolfinx_nntransfer.surrogates.blend import Blend, Patches
+from dolfinx_nntransfer.surrogates.blend import Blend
 from dolfinx_nntransfer.surrogates.bounded import Bounded
+from dolfinx_nntransfer.surrogates.formula import Patches
 from dolfinx_nntransfer.surrogates.outside import Outside, check_outside
 
 _FORMAT = "dolfinx_nntransfer surrogate"

@@ -6,14 +6,27 @@ from mpi4py import MPI
 
 import numpy as np
 
-from dolfinx_nntransfer.geometry.vectors import norm, row, subtract
+from dolfinx_nntransfer.geometry.vectors import (
+    Vector,
+    add,
+    combine,
+    dot,
+    norm,
+    project,
+    row,
+    scale,
+    subtract,
+)
 from dolfinx_nntransfer.jit import helper, kernel
 from dolfinx_nntransfer.models.samples import Samples
 from dolfinx_nntransfer.parallel.communicators import reduce
 from dolfinx_nntransfer.parallel.threads import in_threads, serial_blas
+from dolfinx_nntransfer.rbf.frame import covariance, detrend, enclose, stretch, trend_weights
 from dolfinx_nntransfer.rbf.lapack import cholesky, inverse_column, solve_rows
 from dolfinx_nntransfer.rbf.network import CUBIC, NARROW_POWER, padded, unit_row
-from dolfinx_nntransfer.surrogates.blend import Blend, Patches, rough_unit, semi_axes
+from dolfinx_nntransfer.surrogates.blend import Blend
+from dolfinx_nntransfer.surrogates.formula import Patches, rough_unit
+from dolfinx_nntransfer.surrogates.neighbors import Sites
 from dolfinx_nntransfer.surrogates.patches import Cover, create_cover, fills_space
 from dolfinx_nntransfer.surrogates.spacings import axis_stretch
 
@@ -42,7 +55,7 @@ _TRUSTED_SCATTERED, _TRUSTED = 0.02, 1e-3
 _EXACT = 1e-10
 # Weights are at most this many spreads: each 1e8 puts some 1e-6 of rounding noise into the values.
 _HEAVIEST = 3e8
-# The ridge of the affine part. It keeps the slope across a plane or line of samples at zero.
+# The affine part has no slope along an axis with less than this share of the samples' variance.
 _FLAT = 1e-10
 # A support's weight goes as its volume to minus this power, so that in a fine region the patches
 # of a coarse one beside it have no say.
@@ -52,26 +65,28 @@ _POWER = 8.0
 # The multiple of its ellipsoid that a sample fills in a frame. More leave a thin patch thinner, so
 # that it sags less between the faces of a strip, and cost accuracy elsewhere.
 _THICKNESS = 1.5
-# Patches prepared at once: bounds the temporaries.
-_CHUNK = 256
 
 
 class _Work(NamedTuple):
     smooth: np.ndarray  # (padded, padded), as are the next two.
     rough: np.ndarray
     factor: np.ndarray
-    scaled: np.ndarray  # (3, padded)
-    solution: np.ndarray  # (k, padded)
+    x: np.ndarray  # (3, padded): the samples,
+    scaled: np.ndarray  # and their z times a step's scale.
+    frame: np.ndarray  # (7, 3)
+    rests: np.ndarray  # (k, padded), as is the next.
+    solution: np.ndarray
     column: np.ndarray  # (padded,), as is the next.
     diagonal: np.ndarray
+    spreads: np.ndarray  # (k,)
     least: np.ndarray  # (k,): the least sum of squares so far,
     best: np.ndarray  # and its step.
 
 
 def fit_blend(samples: Samples, shapes: np.ndarray | None) -> Blend:
     """The default model on distinct samples; see `create_cover` for ``shapes``. Collective."""
-    stretch, on_tracks = (None, False) if shapes is not None else axis_stretch(samples)
-    covers = [] if stretch is None else [create_cover(samples, None, stretch)]
+    factors, on_tracks = (None, False) if shapes is not None else axis_stretch(samples)
+    covers = [] if factors is None else [create_cover(samples, None, factors)]
     covers = [cover for cover in covers if fills_space(samples.comm, cover, samples.wide.sum())]
     # A track predicts its own samples, so errors cannot tell that its neighbours are needed.
     if not (covers and on_tracks):
@@ -106,18 +121,8 @@ def _fit_cover(samples: Samples, cover: Cover, trusted: float) -> tuple[Blend, f
 
     def work(start: int, stop: int) -> None:
         n = padded(width)
-        shapes = [(n, n)] * 3 + [(3, n), (k, n), (n,), (n,), (k,), (k,)]
-        space = _Work(*map(np.zeros, shapes))
-        for first in range(start, stop, _CHUNK):
-            part = slice(first, min(stop, first + _CHUNK))
-            rests, units = _prepare(cover, patches, part, sizes[part])
-            z, weights = patches.centers[part], patches.weights[part]
-            results = weights, patches.kernels[part], errors[part]
-            _solve(z, rests, sizes[part], cover.inner[part], space, *results)
-            plateaus = cover.levels[part] <= _EXACT * units[..., 0]
-            patches.limited[part] = errors[part] > np.where(plateaus, _EXACT, trusted)
-            weights *= units
-            errors[part] *= units[..., 0]
+        shapes = [(n, n)] * 3 + [(3, n)] * 2 + [(7, 3)] + [(k, n)] * 2 + [(n,)] * 2 + [(k,)] * 3
+        _fit(cover, trusted, start, stop, _Work(*map(np.zeros, shapes)), patches, errors)
 
     with serial_blas():
         in_threads(work, count, 1e-8 * width**2)
@@ -127,110 +132,160 @@ def _fit_cover(samples: Samples, cover: Cover, trusted: float) -> tuple[Blend, f
     return Blend(comm, patches, largest), total / count
 
 
-def _prepare(
-    cover: Cover, patches: Patches, part: slice, sizes: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Set the frames, centres and affine parts of some patches.
-
-    Returns:
-        What the affine part leaves, (patches, k, width), as shares of the values' spread; and
-        those spreads.
-    """
-    most, slots = cover.members.shape[1], np.arange(patches.centers.shape[2])
-    used = (slots < sizes[:, None])[..., None]
-    places = np.minimum(slots + most - sizes[:, None], most - 1)  # The seed fills spare slots.
-    members, seeds = np.take_along_axis(cover.members[part], places, 1), cover.members[part, -1]
-    x, values = (array[members] - array[seeds, None] for array in (cover.sites.x, cover.values))
-    center, mean = (array.sum(1, keepdims=True) / sizes[:, None, None] for array in (x, values))
-    x, values = used * (x - center), used * (values - mean)
-    frames = _frames(x, cover.sites.metrics[members], used)
-    z = x @ frames.mT
-    slopes = np.linalg.solve(z.mT @ z + _FLAT * np.eye(3), z.mT @ values)
-    patches.frames[part, :3] = frames
-    patches.frames[part, 3] = cover.sites.x[seeds] + center[:, 0]
-    patches.centers[part] = z.mT
-    patches.affine[part, :, :3] = slopes.mT
-    patches.affine[part, :, 3] = cover.values[seeds] + mean[:, 0]
-    units = abs(values).max(1)[..., None].clip(1e-300)
-    return np.ascontiguousarray((values - z @ slopes).mT / units), units
-
-
-def _frames(x: np.ndarray, metrics: np.ndarray, used: np.ndarray) -> np.ndarray:
-    """Maps that make each patch round, and bring it into the unit ball.
-
-    A sample counts as a copy of its ellipsoid, so that a flat patch keeps some thickness.
-    """
-    axes = (_THICKNESS * used[..., None] * semi_axes(metrics)).reshape(len(x), -1, 3)
-    frames = np.linalg.inv(np.linalg.qr(np.hstack([x, axes]), "r")).mT
-    z, axes = x @ frames.mT, axes @ frames.mT
-    radii2 = [np.einsum("pna,pna->pn", a, a).max(1) for a in (z, axes)]
-    return frames / np.sqrt(np.maximum(*radii2))[:, None, None]
-
-
 @kernel
+def _fit(
+    cover: Cover,
+    trusted: float,
+    start: int,
+    stop: int,
+    work: _Work,
+    patches: Patches,
+    errors: np.ndarray,
+) -> None:
+    """Fit patches ``start:stop``; their largest leave-one-out errors go to ``errors``, (p, k)."""
+    for p in range(start, stop):
+        first = 0
+        while cover.members[p, first] < 0:
+            first += 1
+        members = cover.members[p, first:]
+        _set_frame(cover.sites, members, work, patches.frames[p], patches.centers[p])
+        _set_trend(cover.values, members, patches.centers[p], work, patches.affine[p])
+        weights, n = patches.weights[p], len(members)
+        _solve(
+            patches.centers[p], n, n - cover.inner[p], work, weights, patches.kernels[p], errors[p]
+        )
+        for c in range(len(weights)):
+            plateau = cover.levels[p, c] <= _EXACT * work.spreads[c]
+            patches.limited[p, c] = errors[p, c] > (_EXACT if plateau else trusted)
+            errors[p, c] *= work.spreads[c]
+            for i in range(n):
+                weights[c, i] *= work.spreads[c]
+
+
+@helper
+def _semi_axis(sites: Sites, i: int, a: int) -> Vector:
+    """Semi-axis a of sample i's ellipsoid."""
+    metric = row(sites.metrics[i], a)
+    return scale(1 / dot(metric, metric), metric)
+
+
+@helper
+def _set_frame(
+    sites: Sites, members: np.ndarray, work: _Work, result: np.ndarray, z: np.ndarray
+) -> None:
+    """The frame, (4, 3), that makes a patch round within the unit ball, and its samples z, (3, n).
+
+    A sample counts as a copy of its ellipsoid, so that a flat patch keeps some thickness. The work
+    is done where the seed's ellipsoid is the unit ball, as axes may have very different units.
+    """
+    frame, n, seed = work.frame, len(members), members[-1]
+    metric = row(sites.metrics[seed], 0), row(sites.metrics[seed], 1), row(sites.metrics[seed], 2)
+    for i in range(n):
+        offset = subtract(row(sites.x, members[i]), row(sites.x, seed))
+        work.x[0, i], work.x[1, i], work.x[2, i] = project(metric, offset)
+    covariance(work.x, n, frame)
+    for i in range(3 * n):
+        axis = scale(_THICKNESS, project(metric, _semi_axis(sites, members[i // 3], i % 3)))
+        for a in range(4, 7):
+            frame[a, 0], frame[a, 1], frame[a, 2] = add(row(frame, a), axis[a - 4], axis)
+    stretch(3, 1.0, frame)
+    enclose(work.x, n, z, frame)
+    center, radius = row(sites.x, seed), 1.0
+    for a in range(3):
+        frame[a, 0], frame[a, 1], frame[a, 2] = combine(metric, row(frame, a))
+        center = add(center, frame[3, a], _semi_axis(sites, seed, a))
+    matrix = row(frame, 0), row(frame, 1), row(frame, 2)
+    for i in range(3 * n):
+        axis = project(matrix, _semi_axis(sites, members[i // 3], i % 3))
+        radius = max(radius, _THICKNESS * norm(axis))
+    for a in range(3):
+        result[a, 0], result[a, 1], result[a, 2] = scale(1 / radius, matrix[a])
+        result[3, a] = center[a]
+        for i in range(n):
+            z[a, i] /= radius
+
+
+@helper
+def _set_trend(
+    values: np.ndarray, members: np.ndarray, z: np.ndarray, work: _Work, affine: np.ndarray
+) -> None:
+    """The affine part, (k, 4); what it leaves goes to ``work.rests``, in units of the spread."""
+    n, factors = len(members), trend_weights(z, len(members), _FLAT)
+    for c in range(len(affine)):
+        rest, base, mean, spread = work.rests[c], values[members[-1], c], 0.0, 1e-300
+        for i in range(n):
+            rest[i] = values[members[i], c] - base
+            mean += rest[i] / n
+        for i in range(n):
+            rest[i] -= mean
+            spread = max(spread, abs(rest[i]))
+        detrend(z, n, factors, rest, affine[c])
+        affine[c, 3], work.spreads[c] = base + mean, spread
+        for i in range(n):
+            rest[i] /= spread
+
+
+@helper
 def _solve(
     z: np.ndarray,
-    values: np.ndarray,
-    sizes: np.ndarray,
-    inner: np.ndarray,
+    n: int,
+    first: int,
     work: _Work,
     weights: np.ndarray,
     kernels: np.ndarray,
     errors: np.ndarray,
 ) -> None:
-    """Per patch and component, the weights (K + ridge I)^-1 values of the ladder's best step.
+    """Per component, the weights (K + ridge I)^-1 rests, (k, n), of the ladder's best step.
 
     Leaving out sample i gives the error weights_i / (K + ridge I)^-1_ii. The step with the least
-    sum of squares over the inner samples is kept, and the largest of its errors reported.
+    sum of squares over the samples from ``first`` on is kept, and the largest error reported.
     """
-    k, solution = values.shape[1], work.solution
-    for p in range(len(z)):
-        n, first = sizes[p], sizes[p] - inner[p]
+    k, solution = len(weights), work.solution
+    for c in range(k):
+        work.least[c], errors[c] = np.inf, np.inf
+    for step in range(len(_LADDER)):
+        if n < _FEWEST_TO_SMOOTH and _LADDER[step, 2] > _SMOOTHING:
+            break
+        if not _factorise(z, n, step, work):
+            continue
         for c in range(k):
-            work.least[c], errors[p, c] = np.inf, np.inf
-        for step in range(len(_LADDER)):
-            if n < _FEWEST_TO_SMOOTH and _LADDER[step, 2] > _SMOOTHING:
-                break
-            if not _factorise(z[p], n, step, work):
-                continue
-            for c in range(k):
-                for i in range(n):
-                    solution[c, i] = values[p, c, i]
-            solve_rows(work.factor, n, solution, k)
-            for i in range(first, n):
-                work.diagonal[i] = inverse_column(work.factor, i, n, work.column)
-            going = False
-            for c in range(k):
-                total = largest = heaviest = 0.0
-                for i in range(n):
-                    heaviest = max(heaviest, abs(solution[c, i]))
-                if work.least[c] < 0 or heaviest > _HEAVIEST:  # Below 0, its search has ended.
-                    going |= work.least[c] >= 0
-                    continue
-                for i in range(first, n):
-                    error = abs(solution[c, i] / work.diagonal[i])
-                    total, largest = total + error**2, max(largest, error)
-                if total < work.least[c]:
-                    work.least[c], work.best[c], errors[p, c] = total, step, largest
-                    kernels[p, c, 0], kernels[p, c, 1] = _LADDER[step, 0], _LADDER[step, 1]
-                    for i in range(n):
-                        weights[p, c, i] = solution[c, i]
-                settled = step - work.best[c] >= 2 > work.best[c] and errors[p, c] < _FAIR
-                if largest < _GOOD or settled:
-                    work.least[c] = -1
+            for i in range(n):
+                solution[c, i] = work.rests[c, i]
+        solve_rows(work.factor, n, solution, k)
+        for i in range(first, n):
+            work.diagonal[i] = inverse_column(work.factor, i, n, work.column)
+        going = False
+        for c in range(k):
+            total = largest = heaviest = 0.0
+            for i in range(n):
+                heaviest = max(heaviest, abs(solution[c, i]))
+            if work.least[c] < 0 or heaviest > _HEAVIEST:  # Below 0, its search has ended.
                 going |= work.least[c] >= 0
-            if not going:
-                break
+                continue
+            for i in range(first, n):
+                error = abs(solution[c, i] / work.diagonal[i])
+                total, largest = total + error**2, max(largest, error)
+            if total < work.least[c]:
+                work.least[c], work.best[c], errors[c] = total, step, largest
+                kernels[c, 0], kernels[c, 1] = _LADDER[step, 0], _LADDER[step, 1]
+                for i in range(n):
+                    weights[c, i] = solution[c, i]
+            settled = step - work.best[c] >= 2 > work.best[c] and errors[c] < _FAIR
+            if largest < _GOOD or settled:
+                work.least[c] = -1
+            going |= work.least[c] >= 0
+        if not going:
+            break
 
 
 @helper
 def _factorise(z: np.ndarray, n: int, step: int, work: _Work) -> bool:
     """The Cholesky factor for a step of the ladder, which keeps what the step before computed."""
-    scale, roughness, ridge = row(_LADDER, step)
-    if step == 0 or scale != _LADDER[step - 1, 0]:
+    size, roughness, ridge = row(_LADDER, step)
+    if step == 0 or size != _LADDER[step - 1, 0]:
         for a in range(3):
             for i in range(n):
-                work.scaled[a, i] = scale * z[a, i]
+                work.scaled[a, i] = size * z[a, i]
         for i in range(n):
             unit_row(row(work.scaled.T, i), work.scaled, i, n, _NARROW, work.smooth[i])
     if roughness and not _LADDER[step - 1, 1]:

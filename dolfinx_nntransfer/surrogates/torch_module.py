@@ -101,7 +101,7 @@ class _Search(torch.autograd.Function):
 
 
 def _blend(field: Blend, p: dict[str, Any], x: Any, patches: Any) -> Any:
-    """The formula of `blend` at points (n, dim), in their patches (n, slots), padded with -1."""
+    """The function of `formula` at points (n, dim), in their patches (n, slots), padded with -1."""
     starts, counts, limited = (
         torch.as_tensor(a, device=x.device)[patches]
         for a in (field.starts[:-1], field.patches.counts, field.patches.limited)
