@@ -18,6 +18,7 @@ from problems import (
     bowl,
     box,
     boxes,
+    cliff,
     error,
     field,
     mapped,
@@ -118,6 +119,18 @@ class TestLists:
             assert (report.outside == expected.outside).all()
             assert report.dropped == (pytest.approx(expected.dropped) if conserve else None)
 
+    def test_fields_keep_their_sum_and_each_has_its_own_report(self):
+        a, b = boxes("triangle", 14)
+        parts = cliff, lambda x: (1 - cliff(x)) * ripple(x) ** 2, lambda x: 1e5 * ripple(x)
+        old, new = [field(a, P1, f) for f in parts], [field(b, P1) for _ in range(4)]
+        old.append(field(a, P1, lambda x: 1 - parts[0](x) - parts[1](x)))
+        reports, alone = nnt.interpolate_nonmatching(new, old), field(b, P1)
+        assert peak(abs(sum(new[i].x.array for i in (0, 1, 3)) - 1)) < 1e-10
+        expected = nnt.interpolate_nonmatching(alone, old[2])
+        assert error(new[2], alone) < 1e-8
+        assert reports[2].error_estimate == pytest.approx(expected.error_estimate, rel=1e-3)
+        assert reports[2].limited == expected.limited < reports[1].limited
+
     def test_the_parts_of_one_mixed_function_are_all_written(self):
         a, b = boxes("triangle", 5)
         mixed = mixed_element([element("P", "triangle", 1)] * 2)
@@ -144,6 +157,16 @@ class TestLists:
         with pytest.raises(ValueError, match="not finite in field 1"):
             nnt.interpolate_nonmatching(new, old, interpolation_data=data)
         assert all((v.x.array == UNSET).all() for v in new)
+
+
+@pytest.mark.parametrize("scale", [1e-250, 1e250])
+def test_the_error_estimate_scales_with_the_values(scale):
+    a, b = boxes("triangle", 10)
+    plain, scaled = (
+        nnt.interpolate_nonmatching(field(b, P1), field(a, P1, lambda x, c=c: c * ripple(x)))
+        for c in (1, scale)
+    )
+    assert scaled.error_estimate / scale == pytest.approx(plain.error_estimate, rel=1e-2)
 
 
 @several

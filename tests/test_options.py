@@ -43,10 +43,10 @@ class TestRegions:
 
         a, b = box("triangle", 30), box("triangle", 38)
         u, v, exact = field(a, P1, f), field(b, P1), field(b, P1, f)
-        nnt.interpolate_nonmatching(v, u)
-        together = error(v, exact)
+        nnt.interpolate_nonmatching(v, u, model=None)
+        plain = error(v, exact)
         nnt.interpolate_nonmatching(v, u, regions=(halves(b), halves(a)))
-        assert error(v, exact) < together / 20
+        assert error(v, exact) < plain / 40
 
     def test_a_region_without_a_namesake_is_named(self):
         a, b = box("triangle", 4), box("triangle", 6)
