@@ -145,7 +145,7 @@ def meets(bins: Bins, grid: int, low: Vector, high: Vector) -> bool:
 
 @helper
 def points_in(bins: Bins, window: Window, stack: np.ndarray, places: np.ndarray) -> int:
-    """Write the places of a window's points to ``places``, (n + 1,), and return their number.
+    """Write the places of a window's points to ``places``, (n,), and return their number.
 
     A few points beyond the window's box may be among them. ``stack`` has room for all grids.
     """

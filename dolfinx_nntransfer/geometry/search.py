@@ -102,7 +102,7 @@ def search(
 
     def run(first: int, end: int) -> None:
         chosen = order[count * first // threads : count * end // threads]
-        bins, places = create_bins(queries.x, chosen, shape), np.empty(len(chosen) + 1, np.int32)
+        bins, places = create_bins(queries.x, chosen, shape), np.empty(len(chosen), np.int32)
         reference, stack = space.cells.reference, np.empty(len(bins.sizes), np.int32)
         kind, work = cell_kind(reference), create_work(reference)
         _sweep(space, kind, queries, bins, rated, confined, work, work.copy(), stack, places, found)

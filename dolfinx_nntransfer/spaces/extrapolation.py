@@ -5,6 +5,8 @@ cells that touch it. That is enough for any linear field, and nothing beside a s
 one sign keeps it. Columns that are linearly related fall back together, and so stay related.
 """
 
+import functools
+
 from mpi4py import MPI
 
 import numpy as np
@@ -58,7 +60,7 @@ class Guard:
         marked[vertices[cells]] = True
         scatterer.accumulate(marked)
         scatterer.update(marked)
-        self._ring = np.unique(np.flatnonzero(marked[vertices]) // reference.corners)
+        self._ring = np.flatnonzero(functools.reduce(np.logical_or, map(marked.take, vertices.T)))
         # A star is the cells of one region round a vertex.
         names = vertices[self._ring] + len(marked) * mesh.regions[self._ring, None].astype(np.int64)
         _, first, stars = np.unique(names.ravel(), return_index=True, return_inverse=True)
