@@ -197,6 +197,24 @@ class TestLimits:
         for low, where in (0, x < 0.5), (1, x > 0.5):
             assert peak(abs(v.x.array[where] - low - 0.5)) < 0.5 + 1e-12
 
+    @pytest.mark.parametrize(("space", "n"), [(P1, 24), (P2, 10)], ids=str)
+    def test_a_smeared_front_does_not_creep_out_of_its_range(self, space, n):
+        a, b = boxes("triangle", n)
+        u = field(a, space, lambda x: 2.0 + (np.hypot(x[0] - 0.5, x[1] - 0.5) < 0.25))
+        v, before = field(b, space), total(u)
+        steps = [
+            (
+                to,
+                of,
+                nnt.create_interpolation_data(to.function_space, of.function_space, conserve=True),
+            )
+            for to, of in ((v, u), (u, v))
+        ]
+        for to, of, data in 30 * steps:
+            nnt.interpolate_nonmatching(to, of, interpolation_data=data)
+        assert peak(abs(u.x.array - 2.5)) < 0.5 + 1e-12
+        assert total(u) == pytest.approx(before, rel=1e-12)
+
     def test_values_between_the_nodes_do_not_widen_the_range(self):
         a, b = boxes("triangle", 16)
         v = projected(field(a, ("CR", 1), cliff), b)

@@ -26,6 +26,9 @@ _HEADROOM = 0.25
 _PLATEAU = 0.02
 # Round a smooth peak the variation grows by more than this with one more ring; in noise it cannot.
 _GROWTH = 1.3
+# At a smooth field's extreme, the least variation times the range is a quarter or more of the
+# steepest variation squared. Below this share it is a ripple behind a front, and may not grow.
+_CURVED = 0.08
 # Boundary values within this share of the field's size are one constant.
 _ROUNDING = 1e-13
 
@@ -45,7 +48,8 @@ class SourceRanges:
     """The range of a source sub-space in each piece. Every call is collective.
 
     It is that of the cell's nodes and of the network's field, as far as the neighbours' nodes bear
-    that out. Smooth peaks get headroom; jumps, plateaus and noise get none. A sign is kept.
+    that out. Smooth peaks get headroom; jumps, plateaus and noise get none. A sign is kept,
+    and so is the whole range of a field with a front.
     """
 
     def __init__(self, lattice: Lattice, source: SubSpace, skin: Pieces | None) -> None:
@@ -57,12 +61,15 @@ class SourceRanges:
         self._nodes = source.cell_nodes[: mesh.num_owned] if source.basis.nodal else None
         # Where the nodes stop short of the boundary, the field goes on beyond them. Within cells of
         # one value, that is the network's doing, which has been limited.
-        self._walls, self._constant = np.empty(0, np.int64), source.basis.superdegree == 0
+        self._goes_on, self._constant = (
+            np.zeros(mesh.num_owned, bool),
+            source.basis.superdegree == 0,
+        )
         if skin is not None:
             walls = Incidence(skin.nodes, mesh.node_index_map).to_items(
                 np.ones((1, len(skin.cells)))
             )
-            self._walls = np.flatnonzero(self._stars.to_cells(walls))
+            self._goes_on = self._stars.to_cells(walls)[0] > 0
 
     def __call__(self, field: Field) -> np.ndarray:
         """For the pieces."""
@@ -75,13 +82,17 @@ class SourceRanges:
         varied = (least - _PLATEAU * whole).clip(0)
         growing = whole - _GROWTH * (near[:count] + near[count : 2 * count])
         headroom = _HEADROOM * np.minimum(varied, growing.clip(0))
-        if len(walls := self._walls):
+        if len(walls := np.flatnonzero(self._goes_on)):
             further = np.tile(varied[:, walls], (2, 1)) / _HEADROOM
             near[: 2 * count, walls] += np.inf if self._constant else further
         ranges = np.minimum(inner, near[: 2 * count])
         ranges = np.maximum(ranges, own) + np.vstack([headroom, headroom])
-        signed = reduce(self._comm, own.max(1, initial=-np.inf), MPI.MAX) <= 0
-        ranges[signed] = np.minimum(ranges[signed], 0)
+        largest = np.vstack([own.max(1, initial=-np.inf), widths(at_vertices).max(1, initial=0)])
+        extremes, steepest = reduce(self._comm, largest, MPI.MAX)[:, :, None]
+        curved = _CURVED * steepest * (steepest / np.maximum(widths(extremes), 1e-300))
+        held = (np.vstack([least, least]) < curved) & ~self._goes_on
+        np.minimum(ranges, extremes, out=ranges, where=held)
+        np.minimum(ranges, 0, out=ranges, where=extremes <= 0)
         return ranges if len(self._cells) == ranges.shape[1] else ranges.take(self._cells, 1)
 
 
