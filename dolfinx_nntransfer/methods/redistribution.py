@@ -38,6 +38,14 @@ class Limits(NamedTuple):
     pinned: np.ndarray  # Whether it is a constant boundary value.
 
 
+class _Kept(NamedTuple):
+    """What limiting must not change."""
+
+    totals: np.ndarray  # (regions, 1, columns)
+    relations: np.ndarray  # (relations, columns): a row r for each,
+    offsets: np.ndarray  # (relations, local nodes): and r @ v.
+
+
 class Redistribution:
     """For a target whose dofs are values at points. Every call is collective."""
 
@@ -71,15 +79,15 @@ class Redistribution:
         units = np.ldexp(1.0, np.frexp(largest_magnitudes(self._comm, table))[1])[:, None]
         v, goals = np.divide(table.T, units, order="C"), goals / units.T
         least, most = bounds[0] / units, bounds[1] / units
-        relations, own = self._relations(v), self._balance.totals(v.T)
-        offsets, pinned = relations @ v, np.zeros(v.shape, bool)
+        relations, pinned = self._relations(v), np.zeros(v.shape, bool)
+        kept = _Kept(self._balance.totals(v.T), relations, relations @ v)
         low, high = self._extremes(v)
         if limits is not None:
             low, high, pinned = limits.low / units, limits.high / units, limits.pinned
-            self._confine(v, low, high, own, relations, offsets)
+            self._confine(v, low, high, kept)
         if np.isfinite(bounds).any():
             below, above = (np.where(pinned, v, end).clip(least, most) for end in self._extremes(v))
-            self._confine(v, below, above, own, relations, offsets)
+            self._confine(v, below, above, kept)
             low, high = low.clip(least, most), high.clip(least, most)
 
         # Relations that the totals contradict, as on bodies of unequal volume, change evenly.
@@ -89,7 +97,7 @@ class Redistribution:
         self._spread(v, goals, ~pinned, (relations[~holds] == 0).all(0), least, most)
         if holds.any():
             low, high = np.minimum(low, v), np.maximum(high, v)
-            self._settle(v, low, high, goals, relations[holds], offsets[holds])
+            self._settle(v, low, high, _Kept(goals, relations[holds], kept.offsets[holds]))
         if (np.abs(self._balance.defects(v.T, goals)[:, 0]) > 1e-12 * sizes).any():
             if np.isfinite(bounds).any():
                 raise ValueError(f"bounds={bounds} leave no room for the source's integral")
@@ -124,25 +132,17 @@ class Redistribution:
             relations[:, varied] = found / np.abs(found).max(1, keepdims=True)
         return relations
 
-    def _confine(
-        self,
-        v: np.ndarray,
-        low: np.ndarray,
-        high: np.ndarray,
-        goals: np.ndarray,
-        relations: np.ndarray,
-        offsets: np.ndarray,
-    ) -> None:
+    def _confine(self, v: np.ndarray, low: np.ndarray, high: np.ndarray, kept: _Kept) -> None:
         """Clip v in place, and give it its totals and relations back: nearby, then anywhere."""
         before = v.copy()
         np.clip(v, low, high, out=v)
         surplus = self._masses * (before - v)
-        for _ in range(2 if len(relations) else 1):
+        for _ in range(2 if len(kept.relations) else 1):
             self._hand_out(v, low, high, surplus)
             before = v.copy()
-            _impose(v, low, high, relations, offsets)
+            _impose(v, low, high, kept)
             surplus += self._masses * (before - v)
-        self._settle(v, low, high, goals, relations, offsets)
+        self._settle(v, low, high, kept)
 
     def _hand_out(
         self, v: np.ndarray, low: np.ndarray, high: np.ndarray, surplus: np.ndarray
@@ -178,25 +178,19 @@ class Redistribution:
             values = self._stars.to_cells(self._stars.to_items(values) * self._inner)
         return self._nodes.to_items(values)
 
-    def _settle(
-        self,
-        v: np.ndarray,
-        low: np.ndarray,
-        high: np.ndarray,
-        goals: np.ndarray,
-        relations: np.ndarray,
-        offsets: np.ndarray,
-    ) -> None:
+    def _settle(self, v: np.ndarray, low: np.ndarray, high: np.ndarray, kept: _Kept) -> None:
         """`_fill` and `_impose` in turn, until neither undoes the other."""
         before = np.inf
         for _ in range(_MOST_TURNS):
-            self._fill(v, low, high, goals)
-            error = reduce(self._comm, np.abs(relations @ v - offsets).max(initial=0), MPI.MAX)
+            self._fill(v, low, high, kept.totals)
+            error = reduce(
+                self._comm, np.abs(kept.relations @ v - kept.offsets).max(initial=0), MPI.MAX
+            )
             if error <= _ROUNDING or error >= before:
                 return
-            _impose(v, low, high, relations, offsets)
+            _impose(v, low, high, kept)
             before = float(error)
-        self._fill(v, low, high, goals)
+        self._fill(v, low, high, kept.totals)
 
     def _fill(self, v: np.ndarray, low: np.ndarray, high: np.ndarray, goals: np.ndarray) -> None:
         """Move all values of a region by one share of their room, towards the totals."""
@@ -240,11 +234,9 @@ class Redistribution:
         return values.T if len(values) == 1 else values.T.take(self._balance.regions, 1)
 
 
-def _impose(
-    v: np.ndarray, low: np.ndarray, high: np.ndarray, relations: np.ndarray, offsets: np.ndarray
-) -> None:
+def _impose(v: np.ndarray, low: np.ndarray, high: np.ndarray, kept: _Kept) -> None:
     """Move a node's related values by one share of their room, until r @ v is the offset."""
-    for relation, offset in zip(relations, offsets):
+    for relation, offset in zip(kept.relations, kept.offsets):
         lack = offset - relation @ v
         room = (np.where(relation[:, None] * lack > 0, high, low) - v) * (relation != 0)[:, None]
         reach = relation @ room
