@@ -37,6 +37,7 @@ class Evaluator:
         store: bool = False,
         limit: bool = True,
         damped: bool = False,
+        pointwise: bool = False,
     ) -> None:
         """With a ``reconstruction``, the model's correction is added.
 
@@ -49,6 +50,7 @@ class Evaluator:
             store: Whether to solve for the weights now, for reuse.
             limit: Whether to limit the correction; if not, the evaluator is linear.
             damped: Whether to take a large ridge, as a projection needs.
+            pointwise: Whether the target wants true values from a field that jumps.
         """
         self.subspace, self._probes = subspace, Probes(mesh, subspace, placed.cells, placed.X)
         self._index_map, self._limit = subspace.index_map, limit
@@ -56,7 +58,9 @@ class Evaluator:
         self._corrector = self._global = copies = None
         if reconstruction is not None:
             store = store and isinstance(model, LocalRBFELM)
-            self._corrector = Corrector(reconstruction, placed, self._probes, store, damped)
+            self._corrector = Corrector(
+                reconstruction, placed, self._probes, store, damped, pointwise
+            )
             self._index_map, own = reconstruction.index_map, subspace.index_map
             if self._index_map.size > own.size:
                 nodes = self._corrector.nodes()

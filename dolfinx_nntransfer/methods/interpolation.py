@@ -78,8 +78,10 @@ class Interpolation(Operator):
         del target.queries
         self.outside = target.depends_on(location.outside)
         self._location, self._component_maps = location.without_points(), component_maps
+        pointwise = not self.target.basis.coincides
         self._evaluators = [
-            setup.create_evaluator(part.source, location.hosted) for part in component_maps
+            setup.create_evaluator(part.source, location.hosted, pointwise=pointwise)
+            for part in component_maps
         ]
         whole, (source, to, of) = np.arange(len(self.target.stored)), component_maps[0]
         self._direct = len(source.stored) == len(whole) == len(to) and (of == whole).all()

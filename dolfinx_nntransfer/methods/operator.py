@@ -66,7 +66,7 @@ class Setup:
         )
 
     def create_evaluator(
-        self, subspace: SubSpace, hosted: Placement, damped: bool = False
+        self, subspace: SubSpace, hosted: Placement, damped: bool = False, pointwise: bool = False
     ) -> Evaluator:
         """Reads a source sub-space at some points, as the settings say. Collective."""
         return Evaluator(
@@ -78,6 +78,7 @@ class Setup:
             store=self.settings.store,
             limit=self.settings.limit,
             damped=damped,
+            pointwise=pointwise,
         )
 
 

@@ -11,6 +11,9 @@ from dolfinx_nntransfer.jit import helper
 
 # Variance, relative to the largest, below which a direction is stretched no further.
 _FLAT = 1e-12
+# The thickness of a flattened wall over its width: less sags less, and sees less of what varies
+# across it.
+_PRESSED = 0.03
 
 
 @helper
@@ -70,6 +73,26 @@ def enclose(x: np.ndarray, n: int, z: np.ndarray, frame: np.ndarray) -> None:
             frame[a, b] /= np.sqrt(radius2)
     for i in range(n):
         z[0, i], z[1, i], z[2, i] = in_frame(frame, x[0, i], x[1, i], x[2, i])
+
+
+@helper
+def flatten(z: np.ndarray, n: int, frame: np.ndarray) -> None:
+    """Press a frame's thinnest axis flat (two for a beam), with ``z[:, :n]``, after `enclose`.
+
+    Across a wall of one cell the samples say no more than the element does. A network sags there
+    by the square of the wall's thickness in the frame.
+    """
+    largest = max(frame[4, 0], frame[5, 1], frame[6, 2])
+    least = largest
+    for a in range(3):
+        least = min(least, frame[4 + a, a]) if frame[4 + a, a] > _FLAT * largest else least
+    for a in range(3):
+        thin = _PRESSED**2 * largest < frame[4 + a, a] < min(1.7 * least, 0.8 * largest)
+        factor = _PRESSED * np.sqrt(largest / frame[4 + a, a]) if thin else 1.0
+        for b in range(3):
+            frame[a, b] *= factor
+        for i in range(n):
+            z[a, i] *= factor
 
 
 @helper

@@ -9,7 +9,6 @@ from dolfinx_nntransfer.geometry.placement import Placement
 from dolfinx_nntransfer.parallel.threads import in_threads
 from dolfinx_nntransfer.rbf.network import UNITS
 from dolfinx_nntransfer.reconstruction import limiter
-from dolfinx_nntransfer.reconstruction.coincident import Averaging
 from dolfinx_nntransfer.reconstruction.definite import keep_definite
 from dolfinx_nntransfer.reconstruction.fits import Fitted, Network, Points, Problem, fit_once
 from dolfinx_nntransfer.reconstruction.graph import create_graph, find_seeds
@@ -17,7 +16,7 @@ from dolfinx_nntransfer.reconstruction.kinks import refit_sides
 from dolfinx_nntransfer.reconstruction.patches import find_clusters, grow_patches, patch_sizes
 from dolfinx_nntransfer.reconstruction.relations import find_relations
 from dolfinx_nntransfer.reconstruction.sites import create_sites
-from dolfinx_nntransfer.reconstruction.smoothness import Smoothness
+from dolfinx_nntransfer.reconstruction.smoothness import Smoothness, measure_jumps
 from dolfinx_nntransfer.reconstruction.subdomain import create_subdomain
 from dolfinx_nntransfer.reconstruction.weights import Weights
 from dolfinx_nntransfer.spaces.meshes import MeshArrays
@@ -53,6 +52,7 @@ class Reconstruction:
             ridge=_DAMPED_RIDGE if damped else units.ridge * self.sizes.damping,
             residual=float(basis.degree < _UNSTABLE_DEGREE and basis.reaches_vertices),
             thin=_THIN if mesh.dim == mesh.gdim else _EMBEDDED_THIN,
+            irregular=float(mesh.dim == 3 and not damped),
         )
 
 
@@ -60,7 +60,13 @@ class Corrector:
     """The patches that hold this rank's points. Nothing here communicates."""
 
     def __init__(
-        self, source: Reconstruction, placed: Placement, probes: Probes, store: bool, damped: bool
+        self,
+        source: Reconstruction,
+        placed: Placement,
+        probes: Probes,
+        store: bool,
+        damped: bool,
+        pointwise: bool,
     ) -> None:
         """With ``store``, solve for the weights now; else fit in each call."""
         mesh, basis, graph = source.mesh, source.basis, source.graph
@@ -69,8 +75,7 @@ class Corrector:
         points = Points(placed.cells, placed.x, probes.weights[:, 0])
         self._problem = Problem(graph, patches, self._sites.members, points, source.network(damped))
         self._weights = Weights(self._problem) if store else None
-        self._averaging = Averaging(self._problem) if basis.broken and graph.coincides() else None
-        self._element = limiter.Element.create(basis)
+        self._element = limiter.Element.create(basis, pointwise)
 
     def nodes(self) -> np.ndarray:
         """The nodes whose values it may read, in the reconstruction's index map."""
@@ -82,11 +87,7 @@ class Corrector:
 
     def fit(self, table: np.ndarray) -> Fitted:
         """The unlimited corrections for real values, (nodes, columns)."""
-        samples = table if self._averaging is None else self._averaging(table)
-        fitted = self._weights.apply(samples) if self._weights else fit_once(self._problem, samples)
-        if self._averaging is not None:
-            fitted.corrections[:] += self._averaging.at_sites @ (samples - table)
-        return fitted
+        return self._weights.apply(table) if self._weights else fit_once(self._problem, table)
 
     @property
     def points(self) -> np.ndarray:
@@ -113,6 +114,7 @@ class Corrector:
             values=values,
             doubtful=np.empty(len(sites.cells), bool),
             errors=np.empty_like(fitted.corrections),
+            jumps=measure_jumps(graph, table, self._element.coincides),
             totals=np.empty((count, columns, 2)),
         )
         given, needed = (graph, sites, self._element, state), np.zeros(len(graph.keys), bool)
@@ -126,15 +128,14 @@ class Corrector:
         if refit_sides(problem, sites, self._element.degree, state, smoothness, self._roughness):
             relations.impose(sites.members, fitted.corrections)
 
+        samples = problem.patches.samples
+
         def run(first: int, end: int) -> None:
             work = np.empty((7, columns))
-            limiter.limit_doubtful(
-                *given, problem.patches.samples, smoothness, relations.groups, first, end, work
-            )
+            limiter.limit_doubtful(*given, samples, smoothness, relations.groups, first, end, work)
 
         in_threads(run, count, 4 * seconds * len(vertices) / max(len(needed), 1))
         for tensor in tensors:
-            samples = problem.patches.samples
             keep_definite(samples, sites.members, table, tensor, relations.groups, plain, values)
         return _sum_up(state.totals, fitted.ranges)
 
@@ -163,16 +164,12 @@ class Corrector:
         assert self._weights is not None
         table = np.zeros((len(self._problem.graph.x), values.shape[1]))
         self._weights.transpose(values, table)
-        if self._averaging is None:
-            return table
-        plain = self._averaging.at_sites.T @ values[self.points]
-        return self._averaging(table + plain) - plain
+        return table
 
     def matrix(self, plain: scipy.sparse.csr_array) -> scipy.sparse.csr_array:
         """From the finite element's matrix, (points, nodes), to that with the stored correction."""
         assert self._weights is not None
-        matrix = self._weights.matrix(plain)
-        return matrix if self._averaging is None else self._averaging.after(matrix, self.points)
+        return self._weights.matrix(plain)
 
 
 def _sum_up(totals: np.ndarray, ranges: np.ndarray) -> np.ndarray:

@@ -18,7 +18,7 @@ from dolfinx_nntransfer.geometry.adjacency import AdjacencyList, length, span
 from dolfinx_nntransfer.geometry.vectors import Vector, add, dot, project, row, subtract
 from dolfinx_nntransfer.jit import helper, kernel
 from dolfinx_nntransfer.parallel.threads import in_threads, serial_blas
-from dolfinx_nntransfer.rbf.frame import detrend, enclose, in_frame, stretch, trend_weights
+from dolfinx_nntransfer.rbf.frame import detrend, enclose, flatten, in_frame, stretch, trend_weights
 from dolfinx_nntransfer.rbf.lapack import substitute
 from dolfinx_nntransfer.rbf.network import factorise, padded, unit_row
 from dolfinx_nntransfer.reconstruction.checks import CHECKS, create_checks, put_spikes_last
@@ -43,6 +43,9 @@ class Network(NamedTuple):
     ridge: float
     residual: float
     thin: float  # See `trend_weights`.
+    irregular: float = (
+        0.0  # The share that the ridge rises by for each unit of `_valence_variance`.
+    )
 
 
 class Points(NamedTuple):
@@ -87,6 +90,7 @@ class Work(NamedTuple):
     x: np.ndarray  # (3, n)
     z: np.ndarray  # (3, n): the samples in the frame.
     frame: np.ndarray
+    ridge: np.ndarray  # (1,)
     factor: np.ndarray  # (n, n)
     checks: np.ndarray  # (checks, n); see `create_checks`.
     normals: np.ndarray  # (checks, 3)
@@ -104,6 +108,7 @@ def create_work(problem: Problem, rows: int) -> Work:
         x=np.empty((3, width)),
         z=np.zeros((3, width)),
         frame=np.empty((7, 3)),
+        ridge=np.empty(1),
         factor=np.empty((width, width)),
         checks=np.empty((CHECKS[problem.network.dim], width)),
         normals=np.empty((CHECKS[problem.network.dim], 3)),
@@ -135,9 +140,15 @@ def prepare(problem: Problem, p: int, work: Work) -> bool:
     _edge_moments(graph, patches.vertices, p, work.frame[4:])
     stretch(network.dim, ASPECT, work.frame)
     enclose(work.x, n, work.z, work.frame)
-    if not factorise(work.z, n, network.narrow, network.ridge, work.factor):
-        return False
     vertices = patches.vertices.items[patches.vertices.starts[p] : patches.vertices.starts[p + 1]]
+    one_layer = network.dim == network.gdim
+    for vertex in vertices:
+        one_layer &= graph.on_boundary[vertex]
+    if one_layer:
+        flatten(work.z, n, work.frame)
+    work.ridge[0] = network.ridge * (1 + network.irregular * _valence_variance(graph, vertices))
+    if not factorise(work.z, n, network.narrow, work.ridge[0], work.factor):
+        return False
     seed = _coarsest(graph, patches.vertices, p, work.frame)
     create_checks(
         graph,
@@ -153,6 +164,21 @@ def prepare(problem: Problem, p: int, work: Work) -> bool:
         work.checks,
     )
     return True
+
+
+@helper
+def _valence_variance(graph: Graph, vertices: np.ndarray) -> float:
+    """The variance of the number of neighbours, among the inner ones of some vertices.
+
+    On an unstructured mesh the weights have twice the 1-norm that they have on a shaken grid, and
+    amplify noise over hundreds of transfers unless the ridge is larger.
+    """
+    count = total = squares = 0
+    for vertex in vertices:
+        if not graph.on_boundary[vertex]:
+            valence = length(graph.neighbours, np.int64(vertex))
+            count, total, squares = count + 1, total + valence, squares + valence * valence
+    return (count * squares - total * total) / max(count * count, 1)
 
 
 @helper
@@ -210,7 +236,7 @@ def features(
     for j in range(len(work.own)):
         slot = work.own[j] = work.slots[graph.coincident[graph.cell_nodes[points.cells[point], j]]]
         weight = points.basis[point, j]
-        units[slot] += network.residual * network.ridge * weight  # u_j - s(x_j) = ridge w_j.
+        units[slot] += network.residual * work.ridge[0] * weight  # u_j - s(x_j) = ridge w_j.
         offset = add(offset, -weight, (work.z[0, slot], work.z[1, slot], work.z[2, slot]))
     return dot(z, z) <= _REACH2, offset
 

@@ -28,10 +28,6 @@ class Graph(NamedTuple):
     stars: AdjacencyList  # and their nodes.
     facets: np.ndarray  # For each facet of a cell, a bit for each of its vertices.
 
-    def coincides(self) -> bool:
-        """Whether any two nodes share a place."""
-        return bool((self.coincident != np.arange(len(self.x))).any())
-
 
 def create_graph(subdomain: Subdomain, mesh: MeshArrays, basis: Basis) -> Graph:
     """Connect a subdomain."""
@@ -46,7 +42,7 @@ def create_graph(subdomain: Subdomain, mesh: MeshArrays, basis: Basis) -> Graph:
     stars = merge(cells, cell_nodes, node_keys)
 
     coincident = np.arange(len(subdomain.x), dtype=np.int32)
-    if basis.broken and (basis.masks != 2 ** cell_vertices.shape[1] - 1).any():
+    if basis.coincides:
         places = np.zeros_like(node_keys)
         labels = np.random.default_rng(0).integers(0, NO_KEY, len(keys), np.uint64)
         _node_keys(cell_vertices, cell_nodes, shares, labels, False, places)

@@ -98,10 +98,12 @@ def _suspect(
     found = False
     for p in range(suspects.shape[1]):
         for at in span(sites.members, p):
-            for c in range(len(wanted) if state.doubtful[at] else 0):
+            for c in range(
+                len(wanted) if state.doubtful[at] and state.errors[at, 0] < np.inf else 0
+            ):
                 least = least_and_largest(graph, np.int64(sites.cells[at]), smoothness[c])[0]
                 extent = state.fitted.ranges[p, c, 1] - state.fitted.ranges[p, c, 0]
-                if max(_SUSPECT * least, _EXACT * extent) < state.errors[at, c] < np.inf:
+                if max(_SUSPECT * least, _EXACT * extent) < state.errors[at, c]:
                     wanted[c, at] = suspects[c, p] = found = True
     return found
 

@@ -1,14 +1,15 @@
 """Limiting the network's correction c, so that smooth peaks get through and ringing does not.
 
 At a point, e is the network's error indicator (`checks`), and b the element's (`smoothness`): the
-least at the cell's vertices, which a kink along its faces does not reach, or the least nearby if
-that is larger, as at an inflection. docs/method.md gives the reason for each rule.
+least at the cell's vertices, which a kink along its faces does not reach. docs/method.md gives the
+reason for each rule, and tests/test_limiter_rules.py states them in NumPy.
 
-1. Size: |c| <= max(SLOPE b (sqrt(trust b / e) - 1), 2 (|c| - CLEAR e)).
-2. Range: the value leaves the range of its patch by at most 2 (excess - PEAK e), with CLEAR for
-   PEAK at a plateau; and by at most ROOM times the least indicator nearby more than u_h does. It
-   keeps a sign that all samples have. Where u_h itself does not, it is pulled back.
-3. Constants: a constant boundary value stays, as do labels and plateaus in constant cells.
+1. Size: |c| <= max(SLOPE b (sqrt(trust b / e) - 1), 2 (|c| - CLEAR e)). At an inflection, the least
+   indicator nearby, less e, stands in for b.
+2. Range: a value leaves its patch's range by at most twice its excess over what may be ringing, and
+   goes at most ROOM nearby indicators further than u_h. It keeps a sign that all samples have.
+   Where u_h itself breaks this, beside a jump or beyond its cell, it is pulled back.
+3. Constants: a constant boundary value stays, as do labels and plateaus in discontinuous cells.
 4. Related columns take the least of their factors (`relations`).
 
 A correction above 2 CLEAR e that stays in range is *clear*, and needs no smoothness indicator.
@@ -23,7 +24,11 @@ from dolfinx_nntransfer.jit import helper, kernel
 from dolfinx_nntransfer.reconstruction.fits import Fitted
 from dolfinx_nntransfer.reconstruction.graph import Graph
 from dolfinx_nntransfer.reconstruction.sites import Sites
-from dolfinx_nntransfer.reconstruction.smoothness import least_and_largest, least_nearby
+from dolfinx_nntransfer.reconstruction.smoothness import (
+    largest_jump,
+    least_and_largest,
+    least_nearby,
+)
 from dolfinx_nntransfer.spaces.basis import Basis
 
 # The six tuned constants. For the first four, more keeps fronts sharper and lets more ringing in.
@@ -47,12 +52,24 @@ class Element(NamedTuple):
 
     degree: int
     masks: np.ndarray  # See `Basis`.
+    coincides: bool
+    distrust: float  # The error indicator for each unit of a jump between coincident dofs.
     trust: float
 
     @classmethod
-    def create(cls, basis: Basis) -> "Element":
-        """From a nodal basis."""
-        return cls(basis.degree, basis.masks, TRUST * PER_DEGREE ** max(basis.degree - 1, 0))
+    def create(cls, basis: Basis, pointwise: bool) -> "Element":
+        """From a nodal basis.
+
+        Coincident dofs that differ are no samples: a solver biases them so as to err least in the
+        mean. A like target inherits that, but ``pointwise`` values are better taken from u_h.
+        """
+        return cls(
+            basis.degree,
+            basis.masks,
+            basis.coincides,
+            CLEAR if pointwise else 1.0,
+            TRUST * PER_DEGREE ** max(basis.degree - 1, 0),
+        )
 
 
 class Limiting(NamedTuple):
@@ -63,7 +80,19 @@ class Limiting(NamedTuple):
     values: np.ndarray  # (points, columns): the finite element's at first, in the end the result.
     doubtful: np.ndarray  # (sites,): those that are not clear.
     errors: np.ndarray  # (sites, columns): e, at the doubtful sites.
+    jumps: np.ndarray  # From `measure_jumps`.
     totals: np.ndarray  # (patches, columns, 2): values limited; squares of estimate over range.
+
+
+class _Point(NamedTuple):
+    """One column at one site."""
+
+    plain: float  # u_h
+    goal: float  # u_h + c
+    error: float  # e
+    least: float  # b
+    low: float  # The range of the patch.
+    high: float
 
 
 @helper
@@ -101,7 +130,10 @@ def pass_clear(
             for c in range(columns):
                 low, high, plain = ranges[p, c, 0], ranges[p, c, 1], state.values[point, c]
                 size = abs(corrections[at, c])
-                clear &= size >= 2 * CLEAR * errors[p, c] or size <= _ROUNDING * (high - low)
+                jump = largest_jump(graph, np.int64(sites.cells[at]), state.jumps, c)
+                clear &= size >= 2 * CLEAR * max(
+                    errors[p, c], element.distrust * jump
+                ) or size <= _ROUNDING * (high - low)
                 clear &= low <= plain + corrections[at, c] <= high or (low == high and not size)
                 clear &= not (size and _is_label(element.degree, plain, low, high))
             state.doubtful[at] = not clear
@@ -112,7 +144,7 @@ def pass_clear(
             else:
                 for c in range(columns):
                     state.errors[at, c] = errors[p, c]
-                for j in range(graph.cell_vertices.shape[1]):
+                for j in range(graph.cell_vertices.shape[1] if errors[p, 0] < np.inf else 0):
                     needed[np.uint32(graph.cell_vertices[sites.cells[at], j])] = True
         for c in range(columns):
             extent = ranges[p, c, 1] - ranges[p, c, 0]
@@ -141,7 +173,7 @@ def limit_doubtful(
     network's value. ``smoothness`` is (columns, vertices), ``groups`` is (patches, columns), and
     ``work`` is (7, columns).
     """
-    table, values, ranges = state.table, state.values, state.fitted.ranges
+    values, ranges = state.values, state.fitted.ranges
     goals, starts, ends, shares = work[0], work[1], work[2], work[3]
     floors, ceilings, least = work[4], work[5], work[6]
     for p in range(first, end):
@@ -150,54 +182,48 @@ def limit_doubtful(
             if not state.doubtful[at] or state.fitted.errors[p, 0] == np.inf:
                 continue
             point, cell = np.uint32(sites.members.items[at]), np.int64(sites.cells[at])
-            for c in range(table.shape[1]):
+            for c in range(len(goals)):
                 plain, error = values[point, c], state.errors[at, c]
-                goal = goals[c] = plain + state.fitted.corrections[at, c]
+                goals[c] = plain + state.fitted.corrections[at, c]
                 least[c], largest = least_and_largest(graph, cell, smoothness[c])
-                low, high, starts[c] = _cell_range(graph, cell, table, c)
+                low, high, starts[c] = _cell_range(graph, cell, state.table, c)
                 low, high = min(low, ranges[p, c, 0]), max(high, ranges[p, c, 1])
-                extent = max(high - low, 1e-300)
-                state.totals[p, c, 1] += (min(error, 4 * largest) / extent) ** 2
-                room = _room(table, c, nodes, low, high, goal, error)
-                rise = ROOM * least_nearby(graph, cell, smoothness[c]) if room else 0.0
-                floor = max(low - room, min(low, plain) - rise)
-                ceiling = min(high + room, max(high, plain) + rise)
-                floors[c] = floor if low < 0 else max(floor, 0.0)
-                ceilings[c] = ceiling if high > 0 else min(ceiling, 0.0)
-                if sites.beyond[at]:  # There u_h amplifies noise: the network overrules it.
-                    slack = max(2 * error - abs(plain - goal), 0.0)
-                    ends[c] = _clip(
-                        _clip(plain, goal - slack, goal + slack), floors[c], ceilings[c]
-                    )
-                else:  # An overshoot of u_h is ringing only beside a jump, where e nears the range.
-                    turned = plain < 0 <= low or plain > 0 >= high
-                    pull = TRUST * (least[c] if turned else min(least[c], error * (error / extent)))
-                    ends[c] = _clip(
-                        _clip(plain, floors[c], ceilings[c]), plain - pull, plain + pull
-                    )
+                at_point = _Point(plain, goals[c], error, least[c], low, high)
+                room = rise = 0.0
+                if not low <= goals[c] <= high:
+                    room = _room(at_point, state.table, c, nodes)
+                    rise = ROOM * least_nearby(graph, cell, smoothness[c]) if room else 0.0
+                floors[c], ceilings[c] = _allowed(at_point, room, rise)
+                ends[c] = _pulled(at_point, floors[c], ceilings[c], sites.beyond[at])
+                state.totals[p, c, 1] += (min(error, 4 * largest) / max(high - low, 1e-300)) ** 2
             _move_together(groups[p], starts, values[point], ends, shares)
 
-            for c in range(table.shape[1]):
-                start, error = ends[c], max(state.errors[at, c], 1e-300)
+            for c in range(len(goals)):
+                jump = largest_jump(graph, cell, state.jumps, c)
+                start, error = ends[c], max(state.errors[at, c], element.distrust * jump, 1e-300)
                 low, high, change = ranges[p, c, 0], ranges[p, c, 1], goals[c] - start
-                reach = _reach(element.trust, least[c], error, change)
-                constant = False
+                reach, constant = _reach(element.trust, least[c], error, change), False
                 if reach < abs(change) or element.degree == 0:
                     nearby = least_nearby(graph, cell, smoothness[c])
-                    reach = _reach(element.trust, max(least[c], nearby), error, change)
+                    reach = _reach(element.trust, max(least[c], nearby - error), error, change)
                     constant = element.degree == 0 and (
                         not nearby or _is_label(0, start, low, high)
                     )
                 value = start + _clip(change, -reach, reach)
                 value = _clip(value, min(floors[c], start), max(ceilings[c], start))
+                if jump:
+                    own = _cell_range(graph, cell, state.table, c)
+                    constant = own[1] - own[0] <= _ROUNDING * jump
                 if sites.faces[at]:
-                    level = _level(graph, element, cell, sites.faces[at], table, c, high - low)
-                    constant = level == level and not sites.beyond[at]
+                    level = _level(
+                        graph, element, cell, sites.faces[at], state.table, c, high - low
+                    )
+                    constant |= level == level and not sites.beyond[at]
                     value = level if abs(goals[c] - level) <= PEAK * error else value
                 starts[c], ends[c] = start, start if constant else value
             _move_together(groups[p], starts, goals, ends, shares)
 
-            for c in range(table.shape[1]):
+            for c in range(len(goals)):
                 lost, extent = abs(goals[c] - ends[c]), ranges[p, c, 1] - ranges[p, c, 0]
                 wanted = abs(goals[c] - values[point, c])
                 state.totals[p, c, 0] += lost > _NOTICEABLE * wanted + _NEGLIGIBLE * extent
@@ -205,24 +231,45 @@ def limit_doubtful(
 
 
 @helper
+def _room(point: _Point, table: np.ndarray, c: int, nodes: np.ndarray) -> float:
+    """Rule 2: twice the excess of the goal over the range, less what may be ringing.
+
+    That is PEAK e, more where e is above b, and CLEAR e on a plateau: three samples at the extreme.
+    """
+    extreme, equal = point.low if point.goal < point.low else point.high, 0
+    for node in nodes:
+        equal += abs(table[node, c] - extreme) <= _LEVEL * (point.high - point.low)
+    ringing = PEAK * max(point.error / max(point.least, 1e-300), 1.0) if equal < 3 else CLEAR
+    return max(2 * (abs(point.goal - extreme) - min(ringing, CLEAR) * point.error), 0.0)
+
+
+@helper
+def _allowed(point: _Point, room: float, rise: float) -> tuple[float, float]:
+    """Rule 2: the least and the largest value."""
+    floor = max(point.low - room, min(point.low, point.plain) - rise)
+    ceiling = min(point.high + room, max(point.high, point.plain) + rise)
+    return floor if point.low < 0 else max(floor, 0.0), ceiling if point.high > 0 else min(
+        ceiling, 0.0
+    )
+
+
+@helper
+def _pulled(point: _Point, floor: float, ceiling: float, beyond: bool) -> float:
+    """Rule 2: u_h, pulled towards the allowed range."""
+    plain, goal, error, least, low, high = point
+    if beyond:  # There u_h amplifies noise, so the network overrules it where they disagree.
+        slack = max(2 * error - abs(plain - goal), 0.0)
+        return _clip(_clip(plain, goal - slack, goal + slack), floor, ceiling)
+    if not (plain < 0 <= low or plain > 0 >= high):  # It rings only where e nears the range.
+        least = min(least, CLEAR * error * (error / max(high - low, 1e-300)))
+    return _clip(_clip(plain, floor, ceiling), plain - TRUST * least, plain + TRUST * least)
+
+
+@helper
 def _reach(trust: float, least: float, error: float, change: float) -> float:
     """Rule 1: the largest correction, from b, e and c."""
     reach = SLOPE * least * (np.sqrt(trust * least / error) - 1)
     return max(reach, 2 * (abs(change) - CLEAR * error), 0.0)
-
-
-@helper
-def _room(
-    table: np.ndarray, c: int, nodes: np.ndarray, low: float, high: float, goal: float, error: float
-) -> float:
-    """Rule 2: how far the network's value may leave a range. Three equal extremes are a plateau."""
-    excess, extreme = (low - goal, low) if goal < low else (goal - high, high)
-    if not excess > PEAK * error:
-        return 0.0
-    equal = 0
-    for node in nodes:
-        equal += abs(table[node, c] - extreme) <= _LEVEL * (high - low)
-    return max(2 * (excess - (CLEAR if equal > 2 else PEAK) * error), 0.0)
 
 
 @helper

@@ -48,24 +48,33 @@ def orthonormalise(
                     q[count, i] = q[parent, i] * q[1 + a, i] if order else z[a, i] - z[a, 0]
                     before += q[count, i] ** 2
                 least = tolerance**2 * before if order else _FLAT**2 * extent2
-                after = before
-                for _ in range(2):  # Gram-Schmidt, and again if much has cancelled.
-                    before, after = after, 0.0
-                    for other in range(count):
-                        product = 0.0
-                        for i in range(n):
-                            product += q[other, i] * q[count, i]
-                        for i in range(n):
-                            q[count, i] -= product * q[other, i]
-                    for i in range(n):
-                        after += q[count, i] ** 2
-                    if after > 0.01 * before or after <= least:
-                        break
-                if after > least:
-                    scale = 1 / np.sqrt(after)
-                    for i in range(n):
-                        q[count, i] *= scale
+                if append(q, count, n, before, least):
                     last[count] = a if order else count - 1
                     count += 1
         factors, start, stop = factors if order else count - 1, stop, count
     return count
+
+
+@helper
+def append(q: np.ndarray, count: int, n: int, squares: float, least: float) -> bool:
+    """Make row ``count``, whose squares are given, orthonormal to the earlier rows of ``q[:, :n]``.
+
+    Returns:
+        Whether more than ``least`` of its squares was new.
+    """
+    for _ in range(2):  # Gram-Schmidt, and again if much has cancelled.
+        before, squares = squares, 0.0
+        for other in range(count):
+            product = 0.0
+            for i in range(n):
+                product += q[other, i] * q[count, i]
+            for i in range(n):
+                q[count, i] -= product * q[other, i]
+        for i in range(n):
+            squares += q[count, i] ** 2
+        if squares > 0.01 * before or squares <= least:
+            break
+    scale = 1 / np.sqrt(squares) if squares > least else 0.0
+    for i in range(n):
+        q[count, i] *= scale
+    return squares > least

@@ -66,7 +66,7 @@ def _find(
     columns, extents, noises = table.shape[1], work[0], work[1]
     for p in range(len(ranges)):
         start, factors = patches.samples.starts[p], relations.factors[p]
-        n = min(length(patches.samples, p), 16 + 4 * columns)
+        n = min(length(patches.samples, p), max(patches.inner[p], 16 + 4 * columns))
         nodes, groups = patches.samples.items[start : start + n], relations.groups[p]
         for c in range(columns):
             centre(table, c, nodes, q[c], work[2])

@@ -9,10 +9,17 @@ from typing import NamedTuple
 import numpy as np
 
 from dolfinx_nntransfer.geometry.adjacency import AdjacencyList, length, span
+from dolfinx_nntransfer.geometry.keys import NO_KEY, cell_key
+from dolfinx_nntransfer.geometry.vectors import dot, dual, row, subtract
 from dolfinx_nntransfer.jit import helper, kernel
 from dolfinx_nntransfer.parallel.threads import in_threads
 from dolfinx_nntransfer.reconstruction.graph import Graph
-from dolfinx_nntransfer.reconstruction.polynomials import gather, orthonormalise, polynomial_count
+from dolfinx_nntransfer.reconstruction.polynomials import (
+    append,
+    gather,
+    orthonormalise,
+    polynomial_count,
+)
 
 UNKNOWN = -1.0
 # Polynomials that a star sees more weakly than this count as absent from it.
@@ -32,7 +39,9 @@ class Smoothness:
 
     def __init__(self, graph: Graph, degree: int, dim: int, gdim: int) -> None:
         self._graph, self._polynomials = graph, (degree, dim, gdim)
-        self._terms, self._sizes = polynomial_count(degree, gdim), np.diff(graph.stars.starts)
+        self._twists = degree == 1 and graph.cell_vertices.shape[1] == 2**dim
+        self._terms = polynomial_count(degree, gdim) + self._twists * dim * (dim - 1) // 2
+        self._sizes = np.diff(graph.stars.starts)
         self._widest, self._used, size = int(self._sizes.max(initial=0)), 0, len(graph.keys)
         pairs = np.empty((len(graph.stars.items) * (self._terms // 2), 2))  # Unused pages are free.
         self._bases = _Bases(np.full(size, -1), np.empty(size, np.int16), pairs)
@@ -61,9 +70,29 @@ class Smoothness:
         def run(start: int, stop: int) -> None:
             work = np.empty((3, widest)), np.empty((terms + 1, widest)), np.empty(terms + 1, int)
             chosen = vertices[start:stop]
-            _fit_stars(graph.stars, graph.x, *self._polynomials, chosen, *work, self._bases)
+            _fit_stars(graph, *self._polynomials, self._twists, chosen, *work, self._bases)
 
         in_threads(run, len(vertices), 2e-9 * widest * terms**2)
+
+
+def measure_jumps(graph: Graph, table: np.ndarray, coincide: bool) -> np.ndarray:
+    """At the sample among coincident dofs, how far the others are from it: (nodes, columns).
+
+    It has no rows unless dofs ``coincide``.
+    """
+    jumps = np.zeros((len(table) * coincide, table.shape[1]))
+    if coincide:
+        np.maximum.at(jumps, graph.coincident, abs(table - table.take(graph.coincident, 0)))
+    return jumps
+
+
+@helper
+def largest_jump(graph: Graph, cell: int, jumps: np.ndarray, c: int) -> float:
+    """In column c, at a cell's nodes."""
+    largest = 0.0
+    for j in range(graph.cell_nodes.shape[1] if len(jumps) else 0):
+        largest = max(largest, jumps[graph.coincident[graph.cell_nodes[cell, j]], c])
+    return largest
 
 
 @helper
@@ -96,11 +125,11 @@ def least_nearby(graph: Graph, cell: int, smoothness: np.ndarray) -> float:
 
 @kernel
 def _fit_stars(
-    stars: AdjacencyList,
-    x: np.ndarray,
+    graph: Graph,
     degree: int,
     dim: int,
     gdim: int,
+    twists: bool,
     vertices: np.ndarray,
     z: np.ndarray,
     q: np.ndarray,
@@ -108,16 +137,47 @@ def _fit_stars(
     bases: _Bases,
 ) -> None:
     """Fill in ``bases`` for some vertices. ``z``, ``q`` and ``last`` serve `orthonormalise`."""
+    stars = graph.stars
     for vertex in vertices:
         n = length(stars, vertex)
-        gather(x, stars.items, stars.starts[vertex], n, z)
+        gather(graph.x, stars.items, stars.starts[vertex], n, z)
         rank = orthonormalise(z, n, gdim, degree, _RANK_TOLERANCE, q, last)
+        if twists:
+            rank = _add_twists(graph, vertex, dim, z, n, q, rank)
         bases.counts[vertex] = rank // 2 if n >= rank + dim else -1
         for m in range(rank // 2):
             for i in range(n):
                 at = np.uint64(bases.starts[vertex] + m * n + i)
                 bases.pairs[at, 0] = q[2 * m + 1, i]
                 bases.pairs[at, 1] = q[2 * m + 2, i] if 2 * m + 2 < rank else 0.0
+
+
+@helper
+def _add_twists(
+    graph: Graph, vertex: int, dim: int, z: np.ndarray, n: int, q: np.ndarray, rank: int
+) -> int:
+    """Append the products of two coordinates of one cell of the star, which Q1 holds exactly."""
+    cell, least, x = 0, NO_KEY, graph.vertex_x
+    for at in span(graph.cells, vertex):
+        key = cell_key(graph.keys, graph.cell_vertices, np.int64(graph.cells.items[at]), 1 << dim)
+        if key <= least:
+            cell, least = graph.cells.items[at], key
+    corners = graph.cell_vertices[cell]
+    origin = row(x, corners[0])
+    first, second = (
+        subtract(row(x, corners[1]), origin),
+        subtract(row(x, corners[2 % len(corners)]), origin),
+    )
+    axes = dual((first, second, subtract(row(x, corners[4 % len(corners)]), origin)), dim)
+    for a in range(dim):
+        for b in range(a):
+            squares = 0.0
+            for i in range(n):
+                offset = subtract((z[0, i], z[1, i], z[2, i]), origin)
+                q[rank, i] = dot(axes[a], offset) * dot(axes[b], offset)
+                squares += q[rank, i] ** 2
+            rank += append(q, rank, n, squares, _RANK_TOLERANCE**2 * squares)
+    return rank
 
 
 @kernel

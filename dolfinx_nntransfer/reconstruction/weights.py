@@ -110,7 +110,14 @@ class Weights:
         slots, line = np.empty(len(graph.x), np.int32), np.empty(self._widest)
         _entries(blocks, self._problem, order, slots, line, starts, *result)
         starts = starts.astype(np.int32) if starts[-1] < 2**31 else starts
-        return scipy.sparse.csr_array((*result[::-1], starts), shape=plain.shape)
+        matrix = scipy.sparse.csr_array((*result[::-1], starts), shape=plain.shape)
+        # Of coincident dofs, only one is a sample.
+        unsampled = graph.coincident[nodes] != nodes
+        unsampled[others] = False
+        if not unsampled.any():
+            return matrix
+        where = np.nonzero(unsampled)[0], nodes[unsampled]
+        return matrix + scipy.sparse.csr_array((weights[unsampled], where), plain.shape)
 
 
 @kernel
@@ -294,8 +301,9 @@ def _entries(
             _add_row(blocks, p, at, 1.0, line)
             _fold(blocks, p, line)
             for j in range(points.basis.shape[1]):
-                node = graph.coincident[graph.cell_nodes[points.cells[point], j]]
-                line[slots[node]] += points.basis[point, j]
+                node = graph.cell_nodes[points.cells[point], j]
+                if graph.coincident[node] == node:
+                    line[slots[node]] += points.basis[point, j]
             row_columns, row_values = columns[starts[point] :], values[starts[point] :]
             for i in range(n):
                 place = np.uint64(order[np.uint64(first + i)])

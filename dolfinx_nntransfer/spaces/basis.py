@@ -43,6 +43,11 @@ class Basis:
     tabulate: Callable[[np.ndarray], np.ndarray]
 
     @property
+    def coincides(self) -> bool:
+        """Whether neighbouring cells have separate dofs at one place, as in DG1."""
+        return self.broken and bool((self.masks != np.bitwise_or.reduce(self.masks)).any())
+
+    @property
     def piola(self) -> bool:
         """Whether values are mapped with the cell, as those of edge and face elements are."""
         return not self.nodal and self.element.map_type != basix.MapType.identity
