@@ -94,11 +94,12 @@ def test_hexahedra_of_20_nodes(tmp_path):
 
 
 @pytest.mark.parametrize("cell", ["triangle", "hexahedron"])
-def test_threads_find_the_same_cells(cell, monkeypatch):
+def test_threads_and_the_order_of_large_meshes_find_the_same_cells(cell, monkeypatch):
     a, b = boxes(cell, 6)
     u = field(a, DG0, plane)
     expected = transferred(u, b, P2, model=None)
     monkeypatch.setattr("dolfinx_nntransfer.geometry.search.useful_threads", lambda seconds: 5)
+    monkeypatch.setattr("dolfinx_nntransfer.geometry.bins._CACHED", 0)
     assert error(transferred(u, b, P2, model=None), expected) == 0
 
 

@@ -27,6 +27,10 @@ _CROWD = 32
 _PASSES = 6
 # If a box meets more bins than this, it pays to clip each row to the window.
 _MANY = 96
+# A bundle has this many rows of bins along y and z: its points should fit into the cache.
+_BUNDLE = 16
+# So do this many points, which need no bundles.
+_CACHED = 2**17
 
 
 class Bins(NamedTuple):
@@ -67,6 +71,37 @@ def create_bins(points: np.ndarray, chosen: np.ndarray, shape: np.ndarray) -> Bi
     )
     used = _sort(points, shape / [_NARROWER, 1, 1], np.empty((2, count), np.int32), bins)
     return bins._replace(frames=bins.frames[:used], sizes=bins.sizes[:used])
+
+
+def visiting_order(bins: Bins, x: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+    """An order of the cells ``x[nodes]`` in which those that follow each other share bins."""
+    order = np.arange(len(nodes), dtype=np.int32)
+    if len(bins.x) > _CACHED:
+        starts = np.zeros(np.prod(bins.sizes[0, 1:3] // _BUNDLE + 1) + 1, np.int32)
+        _sort_by_bundle(bins, x, nodes, np.empty_like(order), starts, order)
+    return order
+
+
+@kernel
+def _sort_by_bundle(
+    bins: Bins,
+    x: np.ndarray,
+    nodes: np.ndarray,
+    bundles: np.ndarray,
+    starts: np.ndarray,
+    order: np.ndarray,
+) -> None:
+    """A stable counting sort of the cells, by the bundle of their first node, to ``order``."""
+    for cell in range(len(nodes)):
+        _, y, z = row(x, np.uint32(nodes[cell, 0]))
+        j, k = _bin(bins, 0, 1, y) // _BUNDLE, _bin(bins, 0, 2, z) // _BUNDLE
+        bundles[cell] = k * (bins.sizes[0, 1] // _BUNDLE + 1) + j
+        starts[bundles[cell] + 1] += 1
+    for bundle in range(1, len(starts)):
+        starts[bundle] += starts[bundle - 1]
+    for cell in range(len(nodes)):
+        order[starts[bundles[cell]]] = cell
+        starts[bundles[cell]] += 1
 
 
 @helper

@@ -8,7 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dolfinx_nntransfer.geometry.bins import Bins, Window, create_bins, meets, points_in
+from dolfinx_nntransfer.geometry.bins import (
+    Bins,
+    Window,
+    create_bins,
+    meets,
+    points_in,
+    visiting_order,
+)
 from dolfinx_nntransfer.geometry.boxes import WHOLE, cell_box
 from dolfinx_nntransfer.geometry.keys import cell_key, fraction
 from dolfinx_nntransfer.geometry.pullback import (
@@ -80,6 +87,13 @@ class Found(NamedTuple):
     costs: np.ndarray  # (n,) from `side_cost`; NaN where it was not needed.
 
 
+class _Work(NamedTuple):
+    map: np.ndarray  # See `create_work`, also for the next.
+    rival: np.ndarray
+    stack: np.ndarray  # See `points_in`, also for the next.
+    places: np.ndarray
+
+
 def search(
     space: Searchable, queries: Queries, shape: np.ndarray, rated: bool, confined: bool
 ) -> Found:
@@ -102,10 +116,11 @@ def search(
 
     def run(first: int, end: int) -> None:
         chosen = order[count * first // threads : count * end // threads]
-        bins, places = create_bins(queries.x, chosen, shape), np.empty(len(chosen), np.int32)
-        reference, stack = space.cells.reference, np.empty(len(bins.sizes), np.int32)
-        kind, work = cell_kind(reference), create_work(reference)
-        _sweep(space, kind, queries, bins, rated, confined, work, work.copy(), stack, places, found)
+        bins, (x, nodes, reference) = create_bins(queries.x, chosen, shape), space.cells
+        maps = create_work(reference), create_work(reference)
+        work = _Work(*maps, np.empty(len(bins.sizes), np.int32), np.empty(len(chosen), np.int32))
+        visits = visiting_order(bins, x, nodes)
+        _sweep(space, cell_kind(reference), visits, queries, bins, rated, confined, work, found)
 
     if count:
         in_threads(run, threads, 1.0)
@@ -116,24 +131,24 @@ def search(
 def _sweep(
     space: Searchable,
     kind: tuple,
+    visits: np.ndarray,
     queries: Queries,
     bins: Bins,
     rated: bool,
     confined: bool,
-    work: np.ndarray,
-    spare: np.ndarray,
-    stack: np.ndarray,
-    places: np.ndarray,
+    arrays: _Work,
     found: Found,
 ) -> None:
     """Let each cell claim the points of ``bins`` that it holds; of two, the cheaper one wins.
 
     A cell holds x if X = F^-1(x) is within a tolerance of the reference cell, and x is within
-    rounding of F(X). ``work`` and ``spare`` take cells' maps; see `points_in` for the other two.
+    rounding of F(X). The cells take their turns in the order of ``visits``.
     """
     space = Searchable(of_kind(space.cells, kind), *space[1:])
     cells, reference, one = space.cells, space.cells.reference, (1.0, 1.0, 1.0)
-    for cell in range(len(cells.nodes)):
+    work, spare, stack, places = arrays
+    for turn in range(len(visits)):
+        cell = np.int64(np.uint32(visits[turn]))
         low, high = cell_box(cells, cell, WHOLE)
         extent = subtract(high, low)
         gap = RESOLUTION * (extent[0] + extent[1] + extent[2])
