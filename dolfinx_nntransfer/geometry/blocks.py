@@ -9,6 +9,8 @@ from dolfinx_nntransfer.jit import kernel
 
 # Batches are merged up to this many entries: more repeat fewer rows, and need more work space.
 _MERGED = 2**19
+# That is worth its time only if they hold each row this often.
+_REPEATED = 1.3
 
 
 class Blocks(NamedTuple):
@@ -57,11 +59,12 @@ class BlockSum:
     def finish(self) -> list[Band]:
         """The sum so far."""
         recent, self._recent = self._recent, []
-        if len(recent) > 1:
-            rows, starts, columns, values = zip(*recent)
+        listed = np.concatenate([np.empty(0, np.int32), *(band.rows for band in recent)])
+        if len(listed) > _REPEATED * len(np.unique(listed)):
+            _, starts, columns, values = zip(*recent)
             starts = np.concatenate([[0], *map(np.diff, starts)]).cumsum()
             blocks = Blocks(starts, np.concatenate(columns), np.concatenate(values)[:, None])
-            recent = [self._sum(blocks, np.concatenate(rows)[:, None])]
+            recent = [self._sum(blocks, listed[:, None])]
         self._bands += recent
         return self._bands
 

@@ -8,7 +8,7 @@ from dolfinx_nntransfer.geometry.blocks import multiply
 from dolfinx_nntransfer.parallel.communicators import reduce
 from dolfinx_nntransfer.spaces.piecewise import PiecewiseBasis, chunks, regular
 
-# Conjugate gradients stop once no dof would change by more than this share of the largest.
+# Conjugate gradients stop once the dofs would change by this share of their size.
 _TOLERANCE = 1e-14
 # Lagrange elements need under a hundred steps on any mesh; edge elements on needles need more.
 _MOST_STEPS = 20_000
@@ -70,23 +70,33 @@ class MassSolver:
         return np.hstack([self._iterate(load[:, [c]], size) for c, size in enumerate(sizes)])
 
     def _iterate(self, residual: np.ndarray, size: float) -> np.ndarray:
-        """Conjugate gradients for one column, preconditioned by the diagonal."""
+        """Conjugate gradients for one column, preconditioned by the diagonal.
+
+        This is Chronopoulos and Gear's form, with one sum over the ranks in each step.
+        """
         comm, owned = self._index_map.comm, slice(self._index_map.owned)
-        solution, direction, before = np.zeros_like(residual), np.zeros_like(residual), 1.0
+        solution, direction, image = np.zeros((3, *residual.shape))
         unit = float(reduce(comm, np.abs(self.scales * residual).max(initial=0), MPI.MAX))
         if not 0 < unit < np.inf:
             return solution + unit
         residual /= unit
+        before, step, enough = np.inf, 1.0, None
         for _ in range(_MOST_STEPS):
             change = self.scales * residual
-            largest = reduce(comm, max(change.max(initial=0), -change.min(initial=0)), MPI.MAX)
-            if largest <= _TOLERANCE * max(1, size / unit):
+            response = self.collect(multiply(self._matrix, change, len(change)))
+            products = [
+                np.vdot(change[owned], other[owned]) for other in (change, residual, response)
+            ]
+            square, product, curvature = reduce(comm, products)
+            enough = enough or _TOLERANCE * max(np.sqrt(square), size / unit)
+            if np.sqrt(square) <= enough:
                 return unit * solution
-            product = float(reduce(comm, np.vdot(change[owned], residual[owned])))
-            direction *= product / before
+            kept, before = product / before, product
+            step = product / (curvature - kept * product / step)
+            direction *= kept
             direction += change
-            image, before = self.collect(multiply(self._matrix, direction, len(residual))), product
-            step = product / reduce(comm, np.vdot(direction[owned], image[owned]))
+            image *= kept
+            image += response
             solution += step * direction
             residual -= step * image
         raise ValueError("conserve=True cannot solve with the mass matrix: the cells are too thin")
