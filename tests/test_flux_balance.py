@@ -59,7 +59,7 @@ def test_a_closed_flow_stays_closed_and_free_of_divergence(source, target):
     v = projected(u, b, target[2])
     assert size(ufl.div(v), b) < 1e-10
     assert leak(v) < 1e-12
-    assert size(v, b) == pytest.approx(size(u, a), rel=0.1)
+    assert size(v, b) == pytest.approx(size(u, a), rel=0.15)
 
 
 @pytest.mark.parametrize(("space", "degree"), [(("RT", 1), 0), (("BDM", 2), 1)], ids=str)
@@ -95,3 +95,23 @@ def test_a_field_of_both_spaces_is_kept():
     a, b = box("triangle", 6, 1), box("triangle", 8, 2)
     u, exact = (field(m, ("RT", 1), lambda x: 2 * x[:2] - [[0.3], [1]]) for m in (a, b))
     assert error(projected(u, b, ("RT", 1)), exact) < 1e-10
+
+
+@pytest.mark.parametrize("space", [("RT", 1), ("BDM", 2)], ids=str)
+def test_a_closed_flow_never_gains_energy(space):
+    a, b = box("triangle", 5, 1), box("triangle", 6, 2)
+    noise = np.random.default_rng(0).normal(size=(2, 1))
+    u, v = (
+        circling(a, space, lambda x: bubble(2)(x) * np.sin(40 * noise.T @ x[:2])[0]),
+        field(b, space),
+    )
+    options = {"conserve": True, "model": None}
+    steps = [
+        (to, of, nnt.create_interpolation_data(to.function_space, of.function_space, **options))
+        for to, of in ((v, u), (u, v))
+    ]
+    sizes = [size(u, a)]
+    for to, of, data in 10 * steps:
+        nnt.interpolate_nonmatching(to, of, interpolation_data=data)
+        sizes.append(size(to, to.function_space.mesh))
+    assert (np.diff(sizes) < 0).all()

@@ -1,22 +1,21 @@
 """``conserve=True`` between H(div) spaces: the projection, with the source's divergence and walls.
 
-Three steps change the projection. Each boundary facet gets the flux through the source's boundary
-there. A potential flow gives each cell its balance. The dofs within a cell give it the higher
-moments of the divergence.
+Each boundary facet gets the flux through the source's boundary there, and each cell the moments of
+the source's divergence. Among all fields that have those, the result is nearest to the projection.
 """
 
 import numpy as np
-import scipy.sparse
 
 from dolfinx_nntransfer.geometry import monomials
+from dolfinx_nntransfer.methods.least_change import LeastChange, block_matrix
 from dolfinx_nntransfer.methods.operator import Pairing, Tally
 from dolfinx_nntransfer.methods.overlay import Overlay
-from dolfinx_nntransfer.methods.potential import Potential
 from dolfinx_nntransfer.methods.projection import Projection
 from dolfinx_nntransfer.methods.ranges import facets_of
 from dolfinx_nntransfer.methods.supermesh import Supermesh
 from dolfinx_nntransfer.parallel.communicators import reduce
 from dolfinx_nntransfer.spaces.fluxes import Outflow, conforms_in_hdiv
+from dolfinx_nntransfer.spaces.piecewise import PiecewiseBasis
 from dolfinx_nntransfer.spaces.subspaces import SubSpace
 
 
@@ -64,8 +63,8 @@ class _Moments:
         return self._outflow.transpose(self._matrix.transpose(moments).reshape(shape))
 
 
-class _LocalFit:
-    """Changes some dofs of each cell or facet, so that its outflow has the given moments.
+class _WallFit:
+    """Changes the dofs of each boundary facet, so that its outflow has the given moments.
 
     The change is ``inverse @ (moments - own @ table)``, the least that fits best.
     """
@@ -76,7 +75,9 @@ class _LocalFit:
         tables, (_, terms, _) = outflow.tables[used], outflow.tables.shape
         gram = monomials.gram(outflow.pieces.dim, outflow.degree, outflow.degree)
         rows = terms * used[:, None] + np.arange(terms)
-        self._own = _sparse(gram @ tables, rows, outflow.nodes[used], (terms * len(groups), size))
+        self._own = block_matrix(
+            gram @ tables, rows, outflow.nodes[used], (terms * len(groups), size)
+        )
         changed = np.take_along_axis(tables, slots[used, None], 2)
         tests, group = (
             changed.mT / outflow.shares[used, None, None],
@@ -86,7 +87,7 @@ class _LocalFit:
         np.add.at(normal, group, tests @ gram @ changed)
         inverse = np.linalg.pinv(normal, rtol=1e-6, hermitian=True)[group] @ tests
         self.nodes = np.take_along_axis(outflow.nodes[used], slots[used], 1)
-        self._inverse = _sparse(inverse, self.nodes, rows, (size, terms * len(groups)))
+        self._inverse = block_matrix(inverse, self.nodes, rows, (size, terms * len(groups)))
 
     def __call__(self, table: np.ndarray, moments: np.ndarray) -> np.ndarray:
         """This rank's part of the change."""
@@ -125,31 +126,36 @@ class FluxBalance(Projection):
         groups = np.unique(skins.target.cells * len(dofs[-2]) + facets, return_inverse=True)[1]
         faced = np.bincount(groups, skins.target_cover) / np.bincount(groups)
         groups = np.where(faced[groups] > (0.5 if whole else 0.95), groups, -1)
-        self._walls = _LocalFit(self._through.own, groups, np.array(dofs[-2])[facets], size)
+        self._walls = _WallFit(self._through.own, groups, np.array(dofs[-2])[facets], size)
 
         self._within = _Moments(overlay.supermesh, target, source, False)
-        own, pieces = self._within.own, overlay.supermesh.target
-        used = np.flatnonzero(coverage.active[pieces.cells])
-        cells, groups = np.unique(pieces.cells[used], return_inverse=True)
-        inner = np.tile(np.array(dofs[-1][0], int), (len(pieces.cells), 1))
-        chosen = coverage.active[pieces.cells] & (inner.size > 0)
-        self._interiors = _LocalFit(own, np.where(chosen, pieces.cells, -1), inner, size)
-
-        means = monomials.means(monomials.exponents(mesh.dim, own.degree))
-        fluxes = (means @ own.tables[used])[:, None]
-        self._outflows = _sparse(fluxes, groups[:, None], own.nodes[used], (len(cells), size))
-        one = np.tile(monomials.from_values(mesh.dim, own.degree).sum(1), (len(used), 1, 1))
-        terms = len(means) * used[:, None] + np.arange(len(means))
-        self._sums = _sparse(
-            one, groups[:, None], terms, (len(cells), len(means) * len(pieces.cells))
-        )
         fixed = np.zeros((size, 1))
         fixed[self._walls.nodes] = 1
-        self._weights = self._solve.scales * (self._solve.collect(fixed) == 0)
-        volumes = (
-            np.bincount(groups, pieces.volumes[used]) / ((mesh.box[3:] - mesh.box[:3]) ** 2).sum()
+        self._create_change(
+            overlay.bases[target], coverage.active, self._solve.collect(fixed)[:, 0] > 0
         )
-        self._potential = Potential(self._outflows, self._weights, target.index_map, volumes)
+
+    def _create_change(self, basis: PiecewiseBasis, active: np.ndarray, walls: np.ndarray) -> None:
+        """Set up the `LeastChange` on the active cells, and the moments that it is to meet."""
+        own, pieces, mesh = self._within.own, basis.pieces, basis.pieces.mesh
+        used = np.flatnonzero(active[pieces.cells])
+        cells, firsts, groups = np.unique(pieces.cells[used], True, True)
+        tests, tables = own.test_functions()[used].mT, own.tables[used]
+        _, moments, terms = tests.shape
+        rows = moments * groups[:, None] + np.arange(moments)
+        shape = len(cells) * moments, terms * len(pieces.cells)
+        self._tests = block_matrix(tests, rows, terms * used[:, None] + np.arange(terms), shape)
+        masses, which = basis.masses(slice(None))
+        volumes = pieces.volumes[used]
+        per_piece = (
+            masses[which[used]] * volumes[:, None, None],
+            tests @ monomials.gram(mesh.dim, own.degree, own.degree) @ tables,
+            monomials.means(monomials.exponents(mesh.dim, own.degree)) @ tables,
+            volumes / ((mesh.box[3:] - mesh.box[:3]) ** 2).sum(),
+        )
+        masses, divergences, outflows, volumes = (np.add.reduceat(a, firsts) for a in per_piece)
+        nodes, index_map = own.nodes[used[firsts]], self.target.index_map
+        self._change = LeastChange(index_map, nodes, masses, divergences, outflows, volumes, walls)
 
     def apply(self, array: np.ndarray, tally: Tally) -> np.ndarray:
         """See `Operator`."""
@@ -157,23 +163,19 @@ class FluxBalance(Projection):
         if tally.overflow:
             return rows
         table, given = self._table(rows), self._local(array, rows.dtype)
-        table += self._solve.collect(self._walls(table, self._through(given)))
-        moments = self._within(given)
-        table += self._potential(self._sums @ moments - self._outflows @ table)[1]
-        table += self._solve.collect(self._interiors(table, moments))
+        on_walls = self._solve.collect(self._walls(table, self._through(given)))
+        lacking = self._tests @ self._within(given) - self._change.divergence @ table
+        table += self._change(lacking, on_walls)
         return table.view(rows.dtype)[self.nodes]
 
     def apply_transpose(self, rows: np.ndarray, array: np.ndarray) -> None:
         """See `Operator`."""
         table = self._table(rows)
-        load, moments = self._interiors.transpose(table)
-        table += self._solve.collect(load)
-        potential = self._potential(self._outflows @ (self._weights * table))[0]
-        table -= self._solve.collect(self._outflows.T @ potential)
-        load, through = self._walls.transpose(table)
-        table += self._solve.collect(load)
+        lacking, on_walls = self._change.transpose(table)
+        load, through = self._walls.transpose(on_walls)
+        table += self._solve.collect(load - self._change.divergence.T @ lacking)
         super().apply_transpose(table.view(rows.dtype)[self.nodes], array)
-        load = self._within.transpose(moments + self._sums.T @ potential)
+        load = self._within.transpose(self._tests.T @ lacking)
         self._add_to_source(0, load + self._through.transpose(through), array)
 
     def _table(self, rows: np.ndarray) -> np.ndarray:
@@ -189,11 +191,3 @@ class FluxBalance(Projection):
         table[: self._source.index_map.owned] = self._source.read(array)
         self._scatterers[0].update(table)
         return table.view(np.float64)
-
-
-def _sparse(
-    blocks: np.ndarray, rows: np.ndarray, columns: np.ndarray, shape: tuple
-) -> scipy.sparse.csr_array:
-    """The sum of blocks, (n, a, b), in the rows (n, a) and columns (n, b)."""
-    rows, columns = np.broadcast_arrays(rows[:, :, None], columns[:, None])
-    return scipy.sparse.csr_array((blocks.ravel(), (rows.ravel(), columns.ravel())), shape)

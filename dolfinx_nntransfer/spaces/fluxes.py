@@ -42,7 +42,7 @@ class Outflow:
         self.degree, tables = _fit(pieces, subspace.basis.element)
         edges = (pieces.X[:, 1:] - pieces.X[:, :1]).mT
         self.shares = (np.abs(measures(edges)) / math.factorial(dim))[pieces.kinds]
-        tables = tables[pieces.kinds]
+        self._reference, tables = tables, tables[pieces.kinds]
         element = (subspace.space.sub(0) if subspace.width > 1 else subspace.space).element
         if element.needs_dof_transformations:
             mesh.mesh.topology.create_entity_permutations()
@@ -53,6 +53,17 @@ class Outflow:
         midpoint = np.array([mesh.cells.reference.midpoint])
         signs = np.sign(measures(mesh.jacobians(midpoint, pieces.cells)))
         self.tables = tables * (signs * self.shares)[:, None, None]
+
+    def test_functions(self) -> np.ndarray:
+        """An orthonormal basis of the divergences on the reference cell: (pieces, monomials, n)."""
+        pieces, gram = self.pieces, monomials.gram(self.pieces.dim, self.degree, self.degree)
+        one = pieces.cells == pieces.cells[:1]
+        tables = self._reference[pieces.kinds[one]]
+        sizes, modes = np.linalg.eigh(
+            np.einsum("p,pmi,mn,pnj->ij", self.shares[one], tables, gram, tables)
+        )
+        held = sizes > 1e-9 * sizes.max()
+        return (self._reference @ (modes[:, held] / np.sqrt(sizes[held])))[pieces.kinds]
 
     def __call__(self, table: np.ndarray) -> np.ndarray:
         """From a table of all local nodes to coefficients, (pieces, monomials, columns)."""

@@ -19,9 +19,6 @@ class MassSolver:
 
     Tables have a row for each local node. In a *load*, a node's value is the sum of its rows on
     all ranks; in a solution, each rank has the value itself.
-
-    Attributes:
-        scales: (local nodes, 1): one over the diagonal, unless the element is discontinuous.
     """
 
     def __init__(self, basis: PiecewiseBasis, active: np.ndarray | None = None) -> None:
@@ -51,7 +48,7 @@ class MassSolver:
             np.add.at(diagonal, nodes.ravel(), local.diagonal(0, 1, 2).ravel())
         self._matrix = matrix.finish()  # Its inverse, if that is direct.
         diagonal = self.collect(diagonal[:, None])
-        self.scales = np.divide(1, diagonal, np.zeros_like(diagonal), where=diagonal > 0)
+        self._scales = np.divide(1, diagonal, np.zeros_like(diagonal), where=diagonal > 0)
 
     def collect(self, load: np.ndarray) -> np.ndarray:
         """Give every rank the sums of a load, in place."""
@@ -76,13 +73,13 @@ class MassSolver:
         """
         comm, owned = self._index_map.comm, slice(self._index_map.owned)
         solution, direction, image = np.zeros((3, *residual.shape))
-        unit = float(reduce(comm, np.abs(self.scales * residual).max(initial=0), MPI.MAX))
+        unit = float(reduce(comm, np.abs(self._scales * residual).max(initial=0), MPI.MAX))
         if not 0 < unit < np.inf:
             return solution + unit
         residual /= unit
         before, step, enough = np.inf, 1.0, None
         for _ in range(_MOST_STEPS):
-            change = self.scales * residual
+            change = self._scales * residual
             response = self.collect(multiply(self._matrix, change, len(change)))
             products = [
                 np.vdot(change[owned], other[owned]) for other in (change, residual, response)
