@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import ufl
 from dolfinx import fem
-from problems import P1, WORLD, ball, box, dimension, error, field, integral, mapped, ripple
+from problems import P1, UNSET, WORLD, ball, box, dimension, error, field, integral, mapped, ripple
 
 import dolfinx_nntransfer as nnt
 
@@ -115,3 +115,9 @@ def test_a_closed_flow_never_gains_energy(space):
         nnt.interpolate_nonmatching(to, of, interpolation_data=data)
         sizes.append(size(to, to.function_space.mesh))
     assert (np.diff(sizes) < 0).all()
+
+
+def test_a_target_that_the_source_misses_keeps_its_values():
+    a, b = box("triangle", 3), mapped(box("triangle", 4), lambda x: x[:2] + 2)
+    v = projected(field(a, ("RT", 1), lambda x: x[:2]), b, ("RT", 1), outside="keep")
+    assert (v.x.array == UNSET).all()

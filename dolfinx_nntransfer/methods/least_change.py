@@ -141,8 +141,11 @@ class _Multigrid:
         comm: Any = nodes.comm
         self._used = np.flatnonzero(used[: nodes.owned])
         numbers = np.full(nodes.size, -1, PETSc.IntType)  # PETSc skips negative indices.
-        start = IndexMap.create(comm, len(self._used), np.empty(0)).start
-        numbers[self._used] = start + np.arange(len(self._used))
+        unknowns = IndexMap.create(comm, len(self._used), np.empty(0))
+        self._empty = not unknowns.starts[-1]
+        if self._empty:
+            return
+        numbers[self._used] = unknowns.start + np.arange(len(self._used))
         nodes.scatterer().update(numbers)
         entries = local.tocoo()
         matrix: Any = PETSc.Mat().create(comm)
@@ -167,7 +170,7 @@ class _Multigrid:
     def __call__(self, table: np.ndarray) -> np.ndarray:
         """The solution on the owned nodes."""
         solution = np.zeros_like(table)
-        for c, column in enumerate(table[self._used].T):
+        for c, column in enumerate([] if self._empty else table[self._used].T):
             self._given.array[:] = np.abs(column)
             if not (unit := self._given.max()[1]) > 0:
                 continue

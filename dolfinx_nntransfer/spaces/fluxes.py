@@ -48,7 +48,8 @@ class Outflow:
             mesh.mesh.topology.create_entity_permutations()
             orientations = mesh.mesh.topology.get_cell_permutation_info()[pieces.cells]
             tables = np.ascontiguousarray(tables.mT, subspace.basis.element.dtype)
-            element.T_apply(tables.reshape(-1), orientations, tables.shape[2])
+            if len(orientations):  # dolfinx divides by their number.
+                element.T_apply(tables.reshape(-1), orientations, tables.shape[2])
             tables = tables.mT
         midpoint = np.array([mesh.cells.reference.midpoint])
         signs = np.sign(measures(mesh.jacobians(midpoint, pieces.cells)))
