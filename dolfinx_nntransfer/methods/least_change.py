@@ -19,9 +19,9 @@ from dolfinx_nntransfer.spaces.stars import Incidence
 
 # A body whose walls are all given leaves the pressure's constant open. A reaction term of this
 # share of the slowest mode settles it, and spreads any imbalance of the whole body evenly.
-_REACTION = 1e-7
+_REACTION = 1e-6
 # Each pass reduces the error by the solver's tolerance or by the reaction's share.
-_TOLERANCE, _PASSES = 1e-9, 2
+_TOLERANCE, _PASSES = 1e-10, 2
 
 
 def block_matrix(
