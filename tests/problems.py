@@ -6,6 +6,7 @@ import basix.ufl
 import numpy as np
 import ufl
 from dolfinx import fem, mesh
+from scipy.spatial import Delaunay
 
 from dolfinx_nntransfer.spaces.compat import geometry_dofmap
 
@@ -44,6 +45,28 @@ def mapped(m, f):
     image = np.array(f(m.geometry.x.T.copy()))
     m.geometry.x[:, : len(image)] = image.T
     return m
+
+
+def wall_layers(cell, columns, first, ratio):
+    """The unit square, in rows that grow by a ratio from about a first height at y = 0."""
+    rows = int(np.log1p((ratio - 1) / first) / np.log(ratio)) + 1
+    growth = rows * np.log(ratio)
+    return mapped(
+        box(cell, (columns, rows)), lambda x: [x[0], np.expm1(growth * x[1]) / np.expm1(growth)]
+    )
+
+
+def delaunay(n, seed):
+    """The unit square on about n * n random nodes, with slivers."""
+    side = np.linspace(0, 1, n)[:-1, None]
+    rim = [
+        start + side * step
+        for start, step in np.array(
+            [[[0, 0], [1, 0]], [[1, 0], [0, 1]], [[1, 1], [-1, 0]], [[0, 1], [0, -1]]]
+        )
+    ]
+    x = np.vstack([*rim, np.random.default_rng(seed).uniform(0.003, 0.997, (n * n, 2))])
+    return from_arrays("triangle", x, Delaunay(x).simplices)
 
 
 def from_arrays(cell, x, cells, degree=1):

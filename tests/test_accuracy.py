@@ -3,7 +3,22 @@
 import numpy as np
 import pytest
 from basix.ufl import quadrature_element
-from problems import DG0, DG1, P1, P2, P3, box, boxes, error, field, mapped, peak, ripple
+from problems import (
+    DG0,
+    DG1,
+    P1,
+    P2,
+    P3,
+    WORLD,
+    box,
+    boxes,
+    delaunay,
+    error,
+    field,
+    mapped,
+    peak,
+    ripple,
+)
 
 import dolfinx_nntransfer as nnt
 
@@ -52,9 +67,36 @@ def test_gain_over_the_finite_element_function(cell, n, element, gain):
     assert ours < plain / gain
 
 
-def test_the_error_falls_at_third_order_or_faster_down_to_fine_meshes():
-    results = np.array([errors(*boxes("triangle", n), P1, ripple)[0] for n in (24, 48, 96, 192)])
-    assert (results[1:] < results[:-1] / 2**3).all()
+@pytest.mark.parametrize(
+    ("cell", "element", "sizes"),
+    [
+        ("triangle", P1, (12, 24, 48, 96)),
+        ("triangle", P2, (6, 12, 24, 48)),
+        ("tetrahedron", P1, (6, 12, 24)),
+        ("tetrahedron", P2, (3, 6, 12)),
+    ],
+    ids=str,
+)
+def test_rates_of_convergence(cell, element, sizes):
+    """The element has order k + 1. The default has at least 3 on every step, and is ahead."""
+    ours, plain = np.array([errors(*boxes(cell, n), element, ripple) for n in sizes]).T
+    assert np.log2(plain[-2] / plain[-1]) == pytest.approx(element[1] + 1, abs=0.45)
+    assert np.log2(ours[:-1] / ours[1:]).min() > 3
+    assert np.log2(ours[0] / ours[-1]) / (len(sizes) - 1) > element[1] + 2
+    assert ours[-1] < plain[-1] / 30
+
+
+def test_gain_on_slivers():
+    ours, plain = errors(delaunay(40, 1), delaunay(43, 2), P1, ripple)
+    assert ours < plain / 300
+
+
+@pytest.mark.parametrize("layers", [1, 2, 3])
+def test_gain_along_a_thin_plate(layers):
+    counts = (20, 20, layers), (23, 23, layers + 1)
+    a, b = (mapped(box("tetrahedron", n), lambda x: [x[0], x[1], x[2] / 40]) for n in counts)
+    ours, plain = errors(a, b, P1, lambda x: np.sin(5 * x[0]) * np.cos(4 * x[1]) * (1 + 3 * x[2]))
+    assert ours < plain / 30
 
 
 @pytest.mark.parametrize(
@@ -110,13 +152,14 @@ def test_the_error_estimate_is_cautious_but_telling():
     assert nnt.interpolate_nonmatching(v, u, model=None).error_estimate is None
 
 
-def test_two_hundred_transfers_between_unstructured_tetrahedra():
+@pytest.mark.skipif(WORLD.size > 1, reason="slow, and the ranks do not change the result")
+def test_600_transfers_between_unstructured_tetrahedra():
     gmsh, tools = pytest.importorskip("gmsh"), pytest.importorskip("demo_tools")
     a, b = (
         tools.generate(
             3, lambda: gmsh.model.occ.addBox(0, 0, 0, 1, 1, 1), MeshSizeMin=h, MeshSizeMax=h
         )
-        for h in (0.06, 0.04)
+        for h in (0.08, 0.05)
     )
-    u = field(a, P1, lambda x: ripple(1.5 * x))
-    assert error(round_trips(u, field(b, P1), 100), u) < 0.2
+    u = field(a, P1, lambda x: ripple(x))
+    assert error(round_trips(u, field(b, P1), 300), u) < 0.02

@@ -2,7 +2,26 @@
 
 import numpy as np
 import pytest
-from problems import CELLS, P1, P2, box, boxes, cliff, dimension, error, field, mapped, peak, ripple
+from basix.ufl import quadrature_element
+from problems import (
+    CELLS,
+    DG0,
+    DG1,
+    P1,
+    P2,
+    P3,
+    WORLD,
+    box,
+    boxes,
+    cliff,
+    dimension,
+    error,
+    field,
+    mapped,
+    peak,
+    ripple,
+    wall_layers,
+)
 from test_accuracy import errors, round_trips
 
 import dolfinx_nntransfer as nnt
@@ -26,7 +45,7 @@ def test_steps_and_decays_stay_in_range(cell, seed):
 def test_a_step_is_reported_as_limited_and_stays_sharp():
     a, b = boxes("triangle", 40)
     u, v = field(a, P1, cliff), field(b, P1)
-    assert 0.02 < nnt.interpolate_nonmatching(v, u).limited < 0.6
+    assert 0.001 < nnt.interpolate_nonmatching(v, u).limited < 0.1
     result, x = round_trips(u, v, 50), u.function_space.tabulate_dof_coordinates().T
     far = np.abs(x[0] + 0.4 * x[1] - 0.617) > 0.15
     assert peak(np.abs(result.x.array - u.x.array)[far]) < 0.02
@@ -53,13 +72,13 @@ def test_a_kink_between_cells_arrives_exactly(cell):
 
 
 @pytest.mark.parametrize("element", [P1, P2], ids=str)
-@pytest.mark.parametrize("contrast", [1.3, 3, 50])
-def test_a_material_interface_rings_little(element, contrast):
+@pytest.mark.parametrize("contrast", [1.01, 1.1, 1.3, 3, 50])
+def test_a_material_interface_is_no_worse_than_without_the_network(element, contrast):
     def f(x):
         return np.cos(2 * x[1]) * np.sin(2 * np.minimum(x[0], 0.5 + (x[0] - 0.5) / contrast))
 
     ours, plain = errors(box("triangle", 24), box("triangle", 31, 1), element, f)
-    assert ours < (6 if contrast < 2 else 3) * plain
+    assert ours < plain
 
 
 @pytest.mark.parametrize("layers", [1, 2, 3])
@@ -95,3 +114,70 @@ def test_components_are_limited_apart():
     nnt.interpolate_nonmatching(pair, field(a, (*P1, (2,)), lambda x: [1e12 * cliff(x), ripple(x)]))
     nnt.interpolate_nonmatching(alone, field(a, P1, ripple))
     assert peak(np.abs(pair.x.array[1::2] - alone.x.array)) < 1e-8
+
+
+@pytest.mark.parametrize("element", [P1, P2], ids=str)
+def test_each_side_of_a_kink_keeps_the_gain(element):
+    def f(x):
+        return ripple(x / 2) + 5 * np.abs(x[0] - 0.5) * (1 + x[1])
+
+    ours, plain = errors(box("triangle", 24), box("triangle", 31, 1), element, f)
+    assert ours < plain / 20
+
+
+@pytest.mark.parametrize("element", [P1, P2], ids=str)
+@pytest.mark.parametrize("cell", ["triangle", "quadrilateral"])
+def test_a_layer_of_two_cells_is_no_worse_than_without_the_network(cell, element):
+    def f(x):
+        return np.sin(3 * x[0] / 80 + 3 * np.clip(x[0], 0.4, 0.5)) * (2 + np.sin(2 * x[1]))
+
+    ours, plain = errors(box(cell, 20), box(cell, 27, 2), element, f)
+    assert ours < 1.5 * plain
+
+
+@pytest.mark.parametrize("ratio", [1.15, 1.4, 1.7])
+@pytest.mark.parametrize("cell", ["triangle", "quadrilateral"])
+def test_a_log_law_on_wall_layers(cell, ratio):
+    meshes = wall_layers(cell, 14, 2e-5, ratio), wall_layers(cell, 17, 3e-5, 0.96 * ratio)
+    ours, plain = errors(*meshes, P1, lambda x: np.log1p(x[1] / 1e-4))
+    assert ours < 1.5 * plain
+
+
+@pytest.mark.parametrize(("degree", "n"), [(4, 12), (5, 12), (7, 4)])
+@pytest.mark.parametrize("seed", [None, 5], ids=["regular", "shaken"])
+def test_high_degrees_lose_nothing_to_the_network_s_own_error(degree, n, seed):
+    meshes = box("quadrilateral", n, seed), box("quadrilateral", n + 1, 6)
+    ours, plain = errors(*meshes, ("Lagrange", degree), lambda x: ripple(x / 2))
+    assert ours < 1.1 * plain
+
+
+@pytest.mark.skipif(WORLD.size > 1, reason="slow, and the ranks do not change the result")
+@pytest.mark.parametrize(
+    "element", [P1, P2, P3, DG1, ("CR", 1), quadrature_element("triangle", degree=2)], ids=str
+)
+def test_a_step_does_not_grow_in_2000_transfers(element):
+    a, b = boxes("triangle", 9, 3)
+    result = round_trips(field(a, element, cliff), field(b, element), 1000)
+    assert peak(np.abs(result.x.array - 0.5)) < (0.5 + 1e-12 if element == P1 else 0.7)
+
+
+def test_positive_cell_data_stays_positive_at_walls():
+    def f(x):
+        return np.prod(np.minimum(x[:2], 1 - x[:2]) ** 3, 0)
+
+    v = field(box("triangle", 31), P1)
+    nnt.interpolate_nonmatching(v, field(box("quadrilateral", 11), DG0, f))
+    assert peak(-v.x.array) <= 0
+
+
+@pytest.mark.parametrize("materials", [[1, 2, 3, 5, 8], [0.3, 7.5]], ids=["labels", "constants"])
+def test_constant_cells_keep_their_materials(materials):
+    centres = np.random.default_rng(1).random((2, len(materials), 1))
+
+    def f(x):
+        return 1.0 * np.take(materials, ((x[:2, None] - centres) ** 2).sum(0).argmin(0))
+
+    a, b = boxes("triangle", 16)
+    v = field(b, DG0)
+    nnt.interpolate_nonmatching(v, field(a, DG0, f))
+    assert np.isin(v.x.array, materials).all()

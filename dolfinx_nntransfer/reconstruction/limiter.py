@@ -15,6 +15,7 @@ reason for each rule, and tests/test_limiter_rules.py states them in NumPy.
 A correction above 2 CLEAR e that stays in range is *clear*, and needs no smoothness indicator.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -33,7 +34,7 @@ from dolfinx_nntransfer.spaces.basis import Basis
 
 # The six tuned constants. For the first four, more keeps fronts sharper and lets more ringing in.
 TRUST = 32.0  # No correction is made where e is this many b,
-PER_DEGREE = 0.4  # times this for each degree above one, as less of b is the element's error then.
+PER_DEGREE = 0.4  # times powers of this for higher degrees, where less of b is the error.
 SLOPE = 1.7  # How fast the allowed correction grows below that.
 ROOM = 12.0  # How far a peak may rise, in least indicators nearby.
 PEAK = 2.0  # An excess below this many e may be ringing: more clips coarse peaks.
@@ -63,13 +64,12 @@ class Element(NamedTuple):
         Coincident dofs that differ are no samples: a solver biases them so as to err least in the
         mean. A like target inherits that, but ``pointwise`` values are better taken from u_h.
         """
-        return cls(
-            basis.degree,
-            basis.masks,
-            basis.coincides,
-            CLEAR if pointwise else 1.0,
-            TRUST * PER_DEGREE ** max(basis.degree - 1, 0),
-        )
+        # The indicator also holds the mixed terms that a cell such as a quadrilateral has exactly.
+        degree, dim = basis.degree, basis.points.shape[1]
+        tensor = len(basis.points) > math.comb(degree + dim, dim)
+        steps = (degree > 1) + max(degree - 4, 0) + tensor * math.comb(max(degree - 1, 0), 2)
+        trust = TRUST * PER_DEGREE**steps
+        return cls(degree, basis.masks, basis.coincides, CLEAR if pointwise else 1.0, trust)
 
 
 class Limiting(NamedTuple):
@@ -205,7 +205,12 @@ def limit_doubtful(
                 reach, constant = _reach(element.trust, least[c], error, change), False
                 if reach < abs(change) or element.degree == 0:
                     nearby = least_nearby(graph, cell, smoothness[c])
-                    reach = _reach(element.trust, max(least[c], nearby - error), error, change)
+                    reach = _reach(
+                        element.trust,
+                        max(least[c], nearby - error if nearby < np.inf else 0.0),
+                        error,
+                        change,
+                    )
                     constant = element.degree == 0 and (
                         not nearby or _is_label(0, start, low, high)
                     )
@@ -261,7 +266,7 @@ def _pulled(point: _Point, floor: float, ceiling: float, beyond: bool) -> float:
         slack = max(2 * error - abs(plain - goal), 0.0)
         return _clip(_clip(plain, goal - slack, goal + slack), floor, ceiling)
     if not (plain < 0 <= low or plain > 0 >= high):  # It rings only where e nears the range.
-        least = min(least, CLEAR * error * (error / max(high - low, 1e-300)))
+        least = min(least, error * (CLEAR * error / max(high - low, 1e-300)) ** 2)
     return _clip(_clip(plain, floor, ceiling), plain - TRUST * least, plain + TRUST * least)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from dolfinx_nntransfer.geometry.adjacency import AdjacencyList, length, span
 from dolfinx_nntransfer.geometry.keys import NO_KEY, cell_key
-from dolfinx_nntransfer.geometry.vectors import dot, dual, row, subtract
+from dolfinx_nntransfer.geometry.vectors import dot, dual, norm, row, subtract
 from dolfinx_nntransfer.jit import helper, kernel
 from dolfinx_nntransfer.parallel.threads import in_threads
 from dolfinx_nntransfer.reconstruction.graph import Graph
@@ -111,7 +111,8 @@ def least_and_largest(graph: Graph, cell: int, smoothness: np.ndarray) -> tuple[
 def least_nearby(graph: Graph, cell: int, smoothness: np.ndarray) -> float:
     """The least indicator of any cell that touches one, where a cell has its vertices' largest.
 
-    So it is zero beside a region that the source holds exactly, but not at a mere inflection.
+    So it is zero beside a region that the source holds exactly, but not at a mere inflection. It is
+    infinite if none is known.
     """
     least = np.inf
     for vertex in graph.cell_vertices[cell]:
@@ -120,7 +121,7 @@ def least_nearby(graph: Graph, cell: int, smoothness: np.ndarray) -> float:
             for j in range(graph.cell_vertices.shape[1]):
                 largest = max(largest, smoothness[np.uint32(graph.cell_vertices[other, j])])
             least = least if largest == UNKNOWN else min(least, largest)
-    return least if least < np.inf else 0.0
+    return least
 
 
 @kernel
@@ -141,7 +142,9 @@ def _fit_stars(
     for vertex in vertices:
         n = length(stars, vertex)
         gather(graph.x, stars.items, stars.starts[vertex], n, z)
-        rank = orthonormalise(z, n, gdim, degree, _RANK_TOLERANCE, q, last)
+        if dim == 1:  # In the plane, a linear function fits the three nodes of a bend.
+            _along_chord(z, n)
+        rank = orthonormalise(z, n, 1 if dim == 1 else gdim, degree, _RANK_TOLERANCE, q, last)
         if twists:
             rank = _add_twists(graph, vertex, dim, z, n, q, rank)
         bases.counts[vertex] = rank // 2 if n >= rank + dim else -1
@@ -150,6 +153,17 @@ def _fit_stars(
                 at = np.uint64(bases.starts[vertex] + m * n + i)
                 bases.pairs[at, 0] = q[2 * m + 1, i]
                 bases.pairs[at, 1] = q[2 * m + 2, i] if 2 * m + 2 < rank else 0.0
+
+
+@helper
+def _along_chord(z: np.ndarray, n: int) -> None:
+    """Set ``z[0, :n]`` to the coordinate along the longest chord from the first of the points."""
+    first, chord = (z[0, 0], z[1, 0], z[2, 0]), (0.0, 0.0, 0.0)
+    for i in range(n):
+        offset = subtract((z[0, i], z[1, i], z[2, i]), first)
+        chord = offset if dot(offset, offset) > 1.01 * dot(chord, chord) else chord
+    for i in range(n):
+        z[0, i] = dot(subtract((z[0, i], z[1, i], z[2, i]), first), chord) / norm(chord)
 
 
 @helper

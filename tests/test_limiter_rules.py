@@ -1,0 +1,78 @@
+"""The limiter's rules in NumPy, and its kernels against them."""
+
+import numpy as np
+import pytest
+from problems import DG0, P1, P2, WORLD, boxes, cliff, field, ripple
+
+import dolfinx_nntransfer as nnt
+from dolfinx_nntransfer.reconstruction import limiter
+from dolfinx_nntransfer.reconstruction.limiter import CLEAR, PEAK, ROOM, SLOPE, TRUST
+
+
+def limited(plain, c, e, b, nearby, samples, trust):
+    """One value, away from the boundary, from u_h, c, e, b and the samples of its patch."""
+    low, high, goal = samples.min(), samples.max(), plain + c
+
+    # Range
+    extreme = np.clip(goal, low, high)
+    plateau = np.count_nonzero(abs(samples - extreme) <= 1e-8 * (high - low)) >= 3
+    ringing = CLEAR if plateau or not b else min(PEAK * max(e / b, 1), CLEAR)
+    room = max(2 * (abs(goal - extreme) - ringing * e), 0)
+    rise = ROOM * nearby if room else 0
+    floor = max(low - room, min(low, plain) - rise, 0 if low >= 0 else -np.inf)
+    ceiling = min(high + room, max(high, plain) + rise, 0 if high <= 0 else np.inf)
+    turned = plain < 0 <= low or plain > 0 >= high
+    pull = TRUST * (b if turned else min(b, e * (CLEAR * e / max(high - low, 1e-300)) ** 2))
+    start = np.clip(np.clip(plain, floor, ceiling), plain - pull, plain + pull)
+
+    # Size
+    b, change = max(b, nearby - e), goal - start
+    reach = max(
+        SLOPE * b * (np.sqrt(trust * b / max(e, 1e-300)) - 1), 2 * (abs(change) - CLEAR * e), 0
+    )
+    value = start + np.clip(change, -reach, reach)
+    return np.clip(value, min(floor, start), max(ceiling, start))
+
+
+FIELDS = {
+    "smooth": lambda x: ripple(2 * x),
+    "jump": lambda x: 0.3 * ripple(x) + cliff(x),
+    "front": lambda x: 1 + np.tanh(25 * (x[0] + 0.3 * x[1] - 0.6)),
+    "noise": lambda x: ripple(x) + 0.05 * np.sin(777 * x[0] + 555 * x[1] ** 2),
+}
+
+
+@pytest.mark.parametrize("name", FIELDS)
+@pytest.mark.parametrize(
+    ("cell", "element"), [("triangle", P1), ("quadrilateral", P2), ("triangle", DG0)], ids=str
+)
+def test_the_kernels_follow_the_rules(cell, element, name, monkeypatch):
+    calls, kernel = [], limiter.limit_doubtful
+
+    def recording(*arguments):
+        plain = arguments[3].values.copy()
+        kernel(*arguments)
+        calls.append((plain, *arguments))
+
+    monkeypatch.setattr(limiter, "limit_doubtful", recording)
+    a, b = boxes(cell, 12)
+    nnt.interpolate_nonmatching(field(b, element), field(a, element, FIELDS[name]))
+
+    found, expected = [], []
+    for plain, graph, sites, kind, state, samples, (smoothness,), _, first, end, _ in calls:
+        known = np.where(smoothness < 0, np.inf, smoothness)
+        for p in range(first, end):
+            values = state.table[samples.items[slice(*samples.starts[p : p + 2])], 0]
+            for at in range(*sites.members.starts[p : p + 2]):
+                vertices, point = graph.cell_vertices[sites.cells[at]], sites.members.items[at]
+                if not state.doubtful[at] or graph.on_boundary[vertices].any():
+                    continue
+                touching = graph.cell_vertices[graph.cells.expand(vertices)[1]]
+                nearby = smoothness[touching].max(1)
+                nearby, c = nearby[nearby >= 0].min(), state.fitted.corrections[at, 0]
+                given = c, state.errors[at, 0], known[vertices].min(), nearby, values, kind.trust
+                keeps = element == DG0 and not nearby
+                expected.append(plain[point, 0] if keeps else limited(plain[point, 0], *given))
+                found.append(state.values[point, 0])
+    assert WORLD.allreduce(len(found)) > 0
+    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-13)
