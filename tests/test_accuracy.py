@@ -23,13 +23,18 @@ from problems import (
 import dolfinx_nntransfer as nnt
 
 
-def errors(a, b, element, f):
+def rms(u, exact):
+    squares = np.abs(u.x.array - exact.x.array)[: u.function_space.dofmap.index_map.size_local] ** 2
+    return np.sqrt(WORLD.allreduce(squares.sum()) / WORLD.allreduce(len(squares)))
+
+
+def errors(a, b, element, f, measure=error):
     """With the network and without."""
     u, v, exact = field(a, element, f), field(b, element), field(b, element, f)
     results = []
     for options in {}, {"model": None}:
         nnt.interpolate_nonmatching(v, u, **options)
-        results.append(error(v, exact))
+        results.append(measure(v, exact))
     return results
 
 
@@ -70,19 +75,20 @@ def test_gain_over_the_finite_element_function(cell, n, element, gain):
 @pytest.mark.parametrize(
     ("cell", "element", "sizes"),
     [
-        ("triangle", P1, (12, 24, 48, 96)),
-        ("triangle", P2, (6, 12, 24, 48)),
+        ("triangle", P1, (8, 16, 64)),
+        ("triangle", P2, (4, 8, 32)),
         ("tetrahedron", P1, (6, 12, 24)),
         ("tetrahedron", P2, (3, 6, 12)),
     ],
     ids=str,
 )
 def test_rates_of_convergence(cell, element, sizes):
-    """The element has order k + 1. The default has at least 3 on every step, and is ahead."""
-    ours, plain = np.array([errors(*boxes(cell, n), element, ripple) for n in sizes]).T
-    assert np.log2(plain[-2] / plain[-1]) == pytest.approx(element[1] + 1, abs=0.45)
-    assert np.log2(ours[:-1] / ours[1:]).min() > 3
-    assert np.log2(ours[0] / ours[-1]) / (len(sizes) - 1) > element[1] + 2
+    """The element has order k + 1, and the default at least k + 2."""
+    ours, plain = np.array([errors(*boxes(cell, n), element, ripple, rms) for n in sizes]).T
+    halvings = np.diff(np.log2(sizes))
+    assert np.log2(plain[-2] / plain[-1]) / halvings[-1] == pytest.approx(element[1] + 1, abs=0.3)
+    assert (np.log2(ours[:-1] / ours[1:]) / halvings > element[1] + 1.5).all()
+    assert np.log2(ours[0] / ours[-1]) / halvings.sum() > element[1] + 2
     assert ours[-1] < plain[-1] / 30
 
 
@@ -95,7 +101,9 @@ def test_gain_on_slivers():
 def test_gain_along_a_thin_plate(layers):
     counts = (20, 20, layers), (23, 23, layers + 1)
     a, b = (mapped(box("tetrahedron", n), lambda x: [x[0], x[1], x[2] / 40]) for n in counts)
-    ours, plain = errors(a, b, P1, lambda x: np.sin(5 * x[0]) * np.cos(4 * x[1]) * (1 + 3 * x[2]))
+    ours, plain = errors(
+        a, b, P1, lambda x: np.sin(5 * x[0]) * np.cos(4 * x[1]) * (1 + 3 * x[2]), rms
+    )
     assert ours < plain / 30
 
 

@@ -6,10 +6,10 @@ from problems import DG0, P1, P2, WORLD, boxes, cliff, field, ripple
 
 import dolfinx_nntransfer as nnt
 from dolfinx_nntransfer.reconstruction import limiter
-from dolfinx_nntransfer.reconstruction.limiter import CLEAR, PEAK, ROOM, SLOPE, TRUST
+from dolfinx_nntransfer.reconstruction.limiter import CLEAR, PEAK, ROOM, SLOPE
 
 
-def limited(plain, c, e, b, nearby, samples, trust):
+def limited(plain, c, e, b, nearby, samples, trust, recovered):
     """One value, away from the boundary, from u_h, c, e, b and the samples of its patch."""
     low, high, goal = samples.min(), samples.max(), plain + c
 
@@ -22,16 +22,30 @@ def limited(plain, c, e, b, nearby, samples, trust):
     floor = max(low - room, min(low, plain) - rise, 0 if low >= 0 else -np.inf)
     ceiling = min(high + room, max(high, plain) + rise, 0 if high <= 0 else np.inf)
     turned = plain < 0 <= low or plain > 0 >= high
-    pull = TRUST * (b if turned else min(b, e * (CLEAR * e / max(high - low, 1e-300)) ** 2))
+    pull = trust * (b if turned else min(b, CLEAR * e**2 / max(high - low, 1e-300)))
     start = np.clip(np.clip(plain, floor, ceiling), plain - pull, plain + pull)
 
     # Size
-    b, change = max(b, nearby - e), goal - start
+    opposed = recovered * (goal - start) < 0 and e > b
+    least, b, change = b, max(b, nearby - e), goal - start
     reach = max(
         SLOPE * b * (np.sqrt(trust * b / max(e, 1e-300)) - 1), 2 * (abs(change) - CLEAR * e), 0
     )
+    reach = min(reach, PEAK * least**2 / e) if opposed else reach
     value = start + np.clip(change, -reach, reach)
     return np.clip(value, min(floor, start), max(ceiling, start))
+
+
+def recovered(problem, point, u):
+    """The error of P1 at a point, by the least-squares gradients at its cell's vertices."""
+    graph, (cells, x, basis), total = problem.graph, problem.points[:3], 0
+    for node, vertex, weight in zip(
+        graph.cell_nodes[cells[point]], graph.cell_vertices[cells[point]], basis[point]
+    ):
+        star = graph.stars.items[slice(*graph.stars.starts[vertex : vertex + 2])]
+        gradient = np.linalg.lstsq(graph.x[star] - graph.x[node], u[star] - u[node])[0]
+        total += weight * gradient @ (x[point] - graph.x[node]) / 2
+    return total
 
 
 FIELDS = {
@@ -59,7 +73,8 @@ def test_the_kernels_follow_the_rules(cell, element, name, monkeypatch):
     nnt.interpolate_nonmatching(field(b, element), field(a, element, FIELDS[name]))
 
     found, expected = [], []
-    for plain, graph, sites, kind, state, samples, (smoothness,), _, first, end, _ in calls:
+    for plain, problem, sites, kind, state, (smoothness,), _, first, end, _ in calls:
+        graph, samples = problem.graph, problem.patches.samples
         known = np.where(smoothness < 0, np.inf, smoothness)
         for p in range(first, end):
             values = state.table[samples.items[slice(*samples.starts[p : p + 2])], 0]
@@ -70,9 +85,13 @@ def test_the_kernels_follow_the_rules(cell, element, name, monkeypatch):
                 touching = graph.cell_vertices[graph.cells.expand(vertices)[1]]
                 nearby = smoothness[touching].max(1)
                 nearby, c = nearby[nearby >= 0].min(), state.fitted.corrections[at, 0]
-                given = c, state.errors[at, 0], known[vertices].min(), nearby, values, kind.trust
-                keeps = element == DG0 and not nearby
-                expected.append(plain[point, 0] if keeps else limited(plain[point, 0], *given))
+                e, b, start = state.errors[at, 0], known[vertices].min(), plain[point, 0]
+                second = recovered(problem, point, state.table[:, 0]) if element == P1 else 0
+                value = limited(start, c, e, b, nearby, values, kind.trust, second)
+                equal = np.count_nonzero(abs(values - start) <= 1e-8 * np.ptp(values))
+                whole = not (np.array([start, values.min(), values.max()]) % 1).any()
+                keeps = element == DG0 and (whole or (equal >= 3 and PEAK * e > b))
+                expected.append(start if keeps else value)
                 found.append(state.values[point, 0])
     assert WORLD.allreduce(len(found)) > 0
     np.testing.assert_allclose(found, expected, rtol=0, atol=1e-13)

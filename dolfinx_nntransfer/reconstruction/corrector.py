@@ -132,7 +132,9 @@ class Corrector:
 
         def run(first: int, end: int) -> None:
             work = np.empty((7, columns))
-            limiter.limit_doubtful(*given, samples, smoothness, relations.groups, first, end, work)
+            limiter.limit_doubtful(
+                problem, *given[1:], smoothness, relations.groups, first, end, work
+            )
 
         in_threads(run, count, 4 * seconds * len(vertices) / max(len(needed), 1))
         for tensor in tensors:

@@ -5,7 +5,8 @@ least at the cell's vertices, which a kink along its faces does not reach. docs/
 reason for each rule, and tests/test_limiter_rules.py states them in NumPy.
 
 1. Size: |c| <= max(SLOPE b (sqrt(trust b / e) - 1), 2 (|c| - CLEAR e)). At an inflection, the least
-   indicator nearby, less e, stands in for b.
+   indicator nearby, less e, stands in for b. Where e > b and c opposes the estimate of
+   `recovery`, |c| <= PEAK b^2 / e.
 2. Range: a value leaves its patch's range by at most twice its excess over what may be ringing, and
    goes at most ROOM nearby indicators further than u_h. It keeps a sign that all samples have.
    Where u_h itself breaks this, beside a jump or beyond its cell, it is pulled back.
@@ -20,10 +21,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dolfinx_nntransfer.geometry.adjacency import AdjacencyList, span
+from dolfinx_nntransfer.geometry.adjacency import span
 from dolfinx_nntransfer.jit import helper, kernel
-from dolfinx_nntransfer.reconstruction.fits import Fitted
+from dolfinx_nntransfer.reconstruction.fits import Fitted, Problem
 from dolfinx_nntransfer.reconstruction.graph import Graph
+from dolfinx_nntransfer.reconstruction.plateaus import (
+    boundary_level,
+    cell_range,
+    is_label,
+    is_plateau,
+)
+from dolfinx_nntransfer.reconstruction.recovery import recovered_error
 from dolfinx_nntransfer.reconstruction.sites import Sites
 from dolfinx_nntransfer.reconstruction.smoothness import (
     largest_jump,
@@ -40,10 +48,8 @@ ROOM = 12.0  # How far a peak may rise, in least indicators nearby.
 PEAK = 2.0  # An excess below this many e may be ringing: more clips coarse peaks.
 CLEAR = 50.0  # No network errs by this many e: more is safer, and needs more indicators.
 
-# Values that differ by less than this share of their size, or of the patch's range, are equal.
-_ROUNDING, _LEVEL = 1e-14, 1e-8
-# From here on, every number in single precision is whole.
-_LARGEST_LABEL = 2.0**23
+# Values that differ by less than this share are equal.
+_ROUNDING = 1e-14
 # For the report, a value is limited if it loses these shares of c and of the patch's range.
 _NOTICEABLE, _NEGLIGIBLE = 1e-2, 1e-6
 
@@ -53,6 +59,7 @@ class Element(NamedTuple):
 
     degree: int
     masks: np.ndarray  # See `Basis`.
+    linear: bool  # Whether its nodes are the vertices.
     coincides: bool
     distrust: float  # The error indicator for each unit of a jump between coincident dofs.
     trust: float
@@ -68,8 +75,9 @@ class Element(NamedTuple):
         degree, dim = basis.degree, basis.points.shape[1]
         tensor = len(basis.points) > math.comb(degree + dim, dim)
         steps = (degree > 1) + max(degree - 4, 0) + tensor * math.comb(max(degree - 1, 0), 2)
+        linear = bool((np.bitwise_count(basis.masks) == 1).all())
         trust = TRUST * PER_DEGREE**steps
-        return cls(degree, basis.masks, basis.coincides, CLEAR if pointwise else 1.0, trust)
+        return cls(degree, basis.masks, linear, basis.coincides, CLEAR if pointwise else 1.0, trust)
 
 
 class Limiting(NamedTuple):
@@ -100,13 +108,6 @@ def _clip(value: float, low: float, high: float) -> float:
     return min(max(value, low), high)
 
 
-@helper
-def _is_label(degree: int, value: float, low: float, high: float) -> bool:
-    """Whether a constant cell's value and the extremes of its patch are whole numbers."""
-    whole = np.rint(value) == value and np.rint(low) == low and np.rint(high) == high
-    return degree == 0 and whole and max(-low, high) < _LARGEST_LABEL
-
-
 @kernel
 def pass_clear(
     graph: Graph,
@@ -135,7 +136,7 @@ def pass_clear(
                     errors[p, c], element.distrust * jump
                 ) or size <= _ROUNDING * (high - low)
                 clear &= low <= plain + corrections[at, c] <= high or (low == high and not size)
-                clear &= not (size and _is_label(element.degree, plain, low, high))
+                clear &= not (size and is_label(element.degree, plain, low, high))
             state.doubtful[at] = not clear
             if clear:
                 passed += 1
@@ -156,11 +157,10 @@ def pass_clear(
 
 @kernel
 def limit_doubtful(
-    graph: Graph,
+    problem: Problem,
     sites: Sites,
     element: Element,
     state: Limiting,
-    samples: AdjacencyList,
     smoothness: np.ndarray,
     groups: np.ndarray,
     first: int,
@@ -173,7 +173,9 @@ def limit_doubtful(
     network's value. ``smoothness`` is (columns, vertices), ``groups`` is (patches, columns), and
     ``work`` is (7, columns).
     """
-    values, ranges = state.values, state.fitted.ranges
+    graph, samples, network = problem.graph, problem.patches.samples, problem.network
+    table, values, ranges = state.table, state.values, state.fitted.ranges
+    linear = element.linear and network.dim == network.gdim
     goals, starts, ends, shares = work[0], work[1], work[2], work[3]
     floors, ceilings, least = work[4], work[5], work[6]
     for p in range(first, end):
@@ -186,46 +188,47 @@ def limit_doubtful(
                 plain, error = values[point, c], state.errors[at, c]
                 goals[c] = plain + state.fitted.corrections[at, c]
                 least[c], largest = least_and_largest(graph, cell, smoothness[c])
-                low, high, starts[c] = _cell_range(graph, cell, state.table, c)
+                low, high, starts[c] = cell_range(graph, cell, table, c)
                 low, high = min(low, ranges[p, c, 0]), max(high, ranges[p, c, 1])
                 at_point = _Point(plain, goals[c], error, least[c], low, high)
                 room = rise = 0.0
                 if not low <= goals[c] <= high:
-                    room = _room(at_point, state.table, c, nodes)
+                    room = _room(at_point, table, c, nodes)
                     rise = ROOM * least_nearby(graph, cell, smoothness[c]) if room else 0.0
                 floors[c], ceilings[c] = _allowed(at_point, room, rise)
-                ends[c] = _pulled(at_point, floors[c], ceilings[c], sites.beyond[at])
+                ends[c] = _pulled(at_point, floors[c], ceilings[c], element.trust, sites.beyond[at])
                 state.totals[p, c, 1] += (min(error, 4 * largest) / max(high - low, 1e-300)) ** 2
             _move_together(groups[p], starts, values[point], ends, shares)
 
             for c in range(len(goals)):
+                start, change = ends[c], goals[c] - ends[c]
                 jump = largest_jump(graph, cell, state.jumps, c)
-                start, error = ends[c], max(state.errors[at, c], element.distrust * jump, 1e-300)
-                low, high, change = ranges[p, c, 0], ranges[p, c, 1], goals[c] - start
-                reach, constant = _reach(element.trust, least[c], error, change), False
-                if reach < abs(change) or element.degree == 0:
+                error = max(state.errors[at, c], element.distrust * jump, 1e-300)
+                at_point = _Point(
+                    start, goals[c], error, least[c], ranges[p, c, 0], ranges[p, c, 1]
+                )
+                reach = _reach(element.trust, least[c], error, change)
+                if reach < abs(change):
                     nearby = least_nearby(graph, cell, smoothness[c])
-                    reach = _reach(
-                        element.trust,
-                        max(least[c], nearby - error if nearby < np.inf else 0.0),
-                        error,
-                        change,
-                    )
-                    constant = element.degree == 0 and (
-                        not nearby or _is_label(0, start, low, high)
-                    )
+                    if least[c] < nearby - error < np.inf:
+                        reach = _reach(element.trust, nearby - error, error, change)
+                opposed = least[c] * (PEAK * least[c] / error)
+                if (
+                    linear
+                    and least[c] < error
+                    and opposed < min(abs(change), reach)
+                    and not sites.beyond[at]
+                ):
+                    if (
+                        change * np.sign(recovered_error(problem, element.masks, point, table, c))
+                        < 0
+                    ):
+                        reach = opposed
                 value = start + _clip(change, -reach, reach)
                 value = _clip(value, min(floors[c], start), max(ceilings[c], start))
-                if jump:
-                    own = _cell_range(graph, cell, state.table, c)
-                    constant = own[1] - own[0] <= _ROUNDING * jump
-                if sites.faces[at]:
-                    level = _level(
-                        graph, element, cell, sites.faces[at], state.table, c, high - low
-                    )
-                    constant |= level == level and not sites.beyond[at]
-                    value = level if abs(goals[c] - level) <= PEAK * error else value
-                starts[c], ends[c] = start, start if constant else value
+                if sites.faces[at] or jump or element.degree == 0:
+                    value = _held(graph, sites, element, at, table, c, nodes, at_point, jump, value)
+                starts[c], ends[c] = start, value
             _move_together(groups[p], starts, goals, ends, shares)
 
             for c in range(len(goals)):
@@ -241,10 +244,10 @@ def _room(point: _Point, table: np.ndarray, c: int, nodes: np.ndarray) -> float:
 
     That is PEAK e, more where e is above b, and CLEAR e on a plateau: three samples at the extreme.
     """
-    extreme, equal = point.low if point.goal < point.low else point.high, 0
-    for node in nodes:
-        equal += abs(table[node, c] - extreme) <= _LEVEL * (point.high - point.low)
-    ringing = PEAK * max(point.error / max(point.least, 1e-300), 1.0) if equal < 3 else CLEAR
+    extreme = point.low if point.goal < point.low else point.high
+    ringing = PEAK * max(point.error / max(point.least, 1e-300), 1.0)
+    if is_plateau(table, c, nodes, extreme, point.high - point.low):
+        ringing = CLEAR
     return max(2 * (abs(point.goal - extreme) - min(ringing, CLEAR) * point.error), 0.0)
 
 
@@ -259,15 +262,15 @@ def _allowed(point: _Point, room: float, rise: float) -> tuple[float, float]:
 
 
 @helper
-def _pulled(point: _Point, floor: float, ceiling: float, beyond: bool) -> float:
+def _pulled(point: _Point, floor: float, ceiling: float, trust: float, beyond: bool) -> float:
     """Rule 2: u_h, pulled towards the allowed range."""
     plain, goal, error, least, low, high = point
     if beyond:  # There u_h amplifies noise, so the network overrules it where they disagree.
         slack = max(2 * error - abs(plain - goal), 0.0)
         return _clip(_clip(plain, goal - slack, goal + slack), floor, ceiling)
     if not (plain < 0 <= low or plain > 0 >= high):  # It rings only where e nears the range.
-        least = min(least, error * (CLEAR * error / max(high - low, 1e-300)) ** 2)
-    return _clip(_clip(plain, floor, ceiling), plain - TRUST * least, plain + TRUST * least)
+        least = min(least, CLEAR * error * (error / max(high - low, 1e-300)))
+    return _clip(_clip(plain, floor, ceiling), plain - trust * least, plain + trust * least)
 
 
 @helper
@@ -275,6 +278,39 @@ def _reach(trust: float, least: float, error: float, change: float) -> float:
     """Rule 1: the largest correction, from b, e and c."""
     reach = SLOPE * least * (np.sqrt(trust * least / error) - 1)
     return max(reach, 2 * (abs(change) - CLEAR * error), 0.0)
+
+
+@helper
+def _held(
+    graph: Graph,
+    sites: Sites,
+    element: Element,
+    at: int,
+    table: np.ndarray,
+    c: int,
+    nodes: np.ndarray,
+    point: _Point,
+    jump: float,
+    value: float,
+) -> float:
+    """Rule 3: the constant that site ``at`` keeps, if there is one; else ``value``."""
+    cell, extent = np.int64(sites.cells[at]), point.high - point.low
+    if element.degree == 0:
+        material = PEAK * point.error > point.least and is_plateau(
+            table, c, nodes, point.plain, extent
+        )
+        return point.plain if material or is_label(0, point.plain, point.low, point.high) else value
+    low, high, _ = cell_range(graph, cell, table, c)
+    if jump and high - low <= _ROUNDING * jump:
+        return point.plain
+    if not sites.faces[at]:
+        return value
+    level = boundary_level(
+        graph, element.masks, element.degree, cell, sites.faces[at], table, c, extent
+    )
+    if level == level and not sites.beyond[at]:
+        return point.plain
+    return level if abs(point.goal - level) <= PEAK * point.error else value
 
 
 @helper
@@ -297,42 +333,6 @@ def _move_together(
         if together > 1 and shares[groups[c]] < 1:
             end = starts[c] + shares[groups[c]] * (goals[c] - starts[c])
             ends[c] = _clip(end, min(starts[c], ends[c]), max(starts[c], ends[c]))
-
-
-@helper
-def _cell_range(graph: Graph, cell: int, table: np.ndarray, c: int) -> tuple[float, float, float]:
-    """The least, the largest and the mean of a cell's values."""
-    low, high, total = np.inf, -np.inf, 0.0
-    for j in range(graph.cell_nodes.shape[1]):
-        value = table[np.uint32(graph.cell_nodes[cell, j]), c]
-        low, high, total = min(low, value), max(high, value), total + value
-    return low, high, total / graph.cell_nodes.shape[1]
-
-
-@helper
-def _level(
-    graph: Graph, element: Element, cell: int, face: int, table: np.ndarray, c: int, extent: float
-) -> float:
-    """The constant that an entity of the boundary holds, or NaN.
-
-    A few equal values may be chance; a constant has more round one vertex than a polynomial could.
-    """
-    level, tolerance = np.nan, _LEVEL * extent
-    for j in range(graph.cell_nodes.shape[1]):
-        if element.masks[j] | face == face:
-            value = table[graph.cell_nodes[cell, j], c]
-            if abs(value - level) > tolerance:
-                return np.nan
-            level = value
-    for j in range(graph.cell_vertices.shape[1]):
-        if face >> j & 1:
-            equal = 0
-            for place in span(graph.stars, np.int64(graph.cell_vertices[cell, j])):
-                node = graph.stars.items[place]
-                equal += graph.coincident[node] == node and abs(table[node, c] - level) <= tolerance
-            if equal >= element.degree + 2:
-                return level
-    return np.nan
 
 
 @kernel
