@@ -74,6 +74,9 @@ def create_checks(
     """
     corners = graph.cell_vertices.shape[1]
     ways = corners if corners == dim + 1 else 2
+    inner = 0
+    for vertex in vertices:
+        inner += not graph.on_boundary[vertex]
     origin, found, steps = _vertex(graph, seed, frame), 0, 0
     while found < min(len(checks) - spikes, _STEPS[3]):
         normal = _next_normal(graph, seed, frame, normals, found)
@@ -81,11 +84,13 @@ def create_checks(
             break
         normals[found, 0], normals[found, 1], normals[found, 2] = normal
         found += 1
-        in_row = 0
+        on_facet = opposite = 0  # The boundary is a row on any mesh, so it does not count.
         for vertex in vertices:
             offset = subtract(_vertex(graph, np.int64(vertex), frame), origin)
-            in_row += abs(dot(normal, offset)) < _IN_ROW * ways * dot(normal, normal)
-        if in_row < _ROW * len(vertices) ** (1 - 1 / dim):
+            cells = dot(normal, offset) / (ways * dot(normal, normal))
+            on_facet += abs(cells) < _IN_ROW and not graph.on_boundary[vertex]
+            opposite += abs(cells - 1) < _IN_ROW and not graph.on_boundary[vertex]
+        if max(on_facet, opposite) < _ROW * inner ** (1 - 1 / dim):
             continue
         low, high = np.inf, -np.inf
         for i in range(n):
