@@ -77,6 +77,15 @@ def owned(u):
     return u.x.array[: dofmap.index_map.size_local * dofmap.index_map_bs]
 
 
+def go_there_and_back(u, v, count):
+    steps = [
+        (to, of, nnt.create_interpolation_data(to.function_space, of.function_space, conserve=True))
+        for to, of in ((v, u), (u, v))
+    ]
+    for to, of, data in count * steps:
+        nnt.interpolate_nonmatching(to, of, interpolation_data=data)
+
+
 def ring(sectors, rows, first=0.5):
     """Quadratic quadrilaterals on a quarter of 1 < r < 2, from a row of the given height."""
     edges = 1 + np.r_[0, np.geomspace(first, 1, rows)]
@@ -201,17 +210,8 @@ class TestLimits:
     def test_a_smeared_front_does_not_creep_out_of_its_range(self, space, n):
         a, b = boxes("triangle", n)
         u = field(a, space, lambda x: 2.0 + (np.hypot(x[0] - 0.5, x[1] - 0.5) < 0.25))
-        v, before = field(b, space), total(u)
-        steps = [
-            (
-                to,
-                of,
-                nnt.create_interpolation_data(to.function_space, of.function_space, conserve=True),
-            )
-            for to, of in ((v, u), (u, v))
-        ]
-        for to, of, data in 30 * steps:
-            nnt.interpolate_nonmatching(to, of, interpolation_data=data)
+        before = total(u)
+        go_there_and_back(u, field(b, space), 30)
         assert peak(abs(u.x.array - 2.5)) < 0.5 + 1e-12
         assert total(u) == pytest.approx(before, rel=1e-12)
 
@@ -314,6 +314,16 @@ class TestOneBody:
         v = projected(u, b, **options)
         assert total(v) == pytest.approx(total(u), rel=1e-12)
         assert error(v, field(b, P1, lambda x: 3 + plane(x))) < 0.02
+
+    def test_slivers_in_thin_wall_layers_do_not_feed_growth(self):
+        def layers(x):
+            radius = 1 + np.expm1(7 * x[1]) / np.expm1(7)
+            return radius * np.array([np.cos(1.5 * x[0]), np.sin(1.5 * x[0])])
+
+        a, b = (mapped(box("triangle", n), layers) for n in ((10, 8), (12, 9)))
+        u = field(a, P2, lambda x: 3 + plane(x))
+        go_there_and_back(u, field(b, P2), 40)
+        assert error(u, field(a, P2, lambda x: 3 + plane(x))) < 0.02
 
     def test_a_step_on_two_discs_keeps_its_range(self):
         u = field(ball("triangle", 24), P1, cliff)

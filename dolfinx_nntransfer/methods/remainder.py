@@ -15,6 +15,10 @@ from dolfinx_nntransfer.parallel.communicators import reduce
 from dolfinx_nntransfer.spaces.piecewise import PiecewiseBasis, regular
 from dolfinx_nntransfer.spaces.subspaces import SubSpace
 
+# A field of such a degree is read at the closest point. Extrapolating across thin cells amplifies,
+# and repeated projections would feed on it.
+_NO_EXTRAPOLATION = 10**6
+
 
 class Uncovered(NamedTuple):
     """The integrals of a basis times a polynomial, over the uncovered parts of some pieces."""
@@ -62,7 +66,9 @@ class Extension:
         count, (corners, regions) = len(uncovered.lattice), pieces.simplices
         sides = corners[which].mean(1).repeat(count, 0) - x
         queries = Queries(x, sides, regions[which].repeat(count))
-        location = coverage.locator.locate(queries, setup.settings.padding, True)
+        location = coverage.locator.locate(
+            queries, setup.settings.padding, True, degree=_NO_EXTRAPOLATION
+        )
         self._evaluators = {
             source: Evaluator(setup.source, source, location.hosted, limit=setup.settings.limit)
             for source in sources
