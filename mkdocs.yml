@@ -13,6 +13,7 @@ nav:
   - parallel.md
   - demos.md
   - method.md
+  - accuracy.md
   - performance.md
   - paper.md
   - api.md

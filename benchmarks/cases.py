@@ -18,6 +18,9 @@ from dolfinx import fem
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from problems import WORLD, box, dimension, field, mapped
 
+# A call that takes longer, in seconds, is timed only once.
+PATIENCE = 1.0
+
 
 def wave(x):
     return np.sin(11 * x[0] + 0.3) * np.cos(9 * x[1]) * np.cos(4 * x[2])
@@ -124,7 +127,7 @@ def relative_error(u, exact):
 def seconds(call, budget=0.3):
     """The least wall time of as many calls as fit the budget; of two, unless one takes long."""
     times = []
-    while not times or sum(times) < (budget if len(times) > 1 else 25):
+    while not times or sum(times) < (budget if len(times) > 1 else PATIENCE):
         WORLD.Barrier()
         start = time.perf_counter()
         call()
@@ -149,6 +152,16 @@ def memory(call):
     used = resident("VmHWM") - before, settled() - before
     del result
     return used
+
+
+def two_digits(value):
+    return f"{float(f'{value:.2g}'):,.12g}"
+
+
+def scientific(value):
+    """A number like 1.2e-3."""
+    mantissa, exponent = f"{value:.1e}".split("e")
+    return f"{mantissa}e{int(exponent)}"
 
 
 def print_row(*cells):

@@ -1,36 +1,42 @@
-"""The network's gain for each family: errors after one transfer and after 200.
+"""The network's gain on exact nodal values, for each family: after one transfer and after many.
 
-python benchmarks/gains.py [pattern ...] [--dofs N]
+python benchmarks/gains.py [pattern ...] [--dofs N] [--transfers N]
 """
 
 import argparse
 
-from cases import choose, print_header, print_row, relative_error
+import numpy as np
+from cases import choose, print_header, print_row, relative_error, scientific, two_digits
+from methods import reuse
 
-import dolfinx_nntransfer as nnt
+# An error above this has grown without bound. It is looked at every few round trips.
+DIVERGED, TRIPS = 1e3, 10
 
 
-def errors(v, u, exact, **options):
-    spaces = v.function_space, u.function_space
-    there, back = (nnt.create_interpolation_data(*spaces[::step], **options) for step in (1, -1))
-    nnt.interpolate_nonmatching(v, u, interpolation_data=there)
-    once, w = relative_error(v, exact), u.copy()
-    for _ in range(100):
-        nnt.interpolate_nonmatching(v, w, interpolation_data=there)
-        nnt.interpolate_nonmatching(w, v, interpolation_data=back)
+def errors(v, u, exact, transfers, **options):
+    """The errors after one transfer, and back on the source's mesh after all."""
+    w = u.copy()
+    there = reuse(v, w, **options)
+    once = relative_error(v, exact)
+    back = reuse(w, v, **options)
+    for trip in range(1, transfers // 2):
+        there()
+        back()
+        if trip % TRIPS == 0 and relative_error(w, u) > DIVERGED:
+            return once, np.inf
     return once, relative_error(w, u)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("patterns", nargs="*", default=["^(?!.*:)"], help="of case names")
-    parser.add_argument("--dofs", type=int, default=10_000)
+    parser.add_argument("--dofs", type=int, default=5_000)
+    parser.add_argument("--transfers", type=int, default=2_000)
     args = parser.parse_args()
-    print_header(
-        "Case", "`model=None`", "Default", "Gain", "`None`, after 200", "Default, after 200"
-    )
+    after = (f"{name}, after {args.transfers:,}" for name in ("`None`", "Default"))
+    print_header("Case", "`model=None`", "Default", "Gain", *after)
     for name, case in choose(args.patterns).items():
-        functions = case.functions(args.dofs)
-        plain, ours = errors(*functions, model=None), errors(*functions)
-        once, repeated = ([f"{e:.1e}" for e in pair] for pair in zip(plain, ours))
-        print_row(name, *once, f"{float(f'{plain[0] / ours[0]:.2g}'):,g}", *repeated)
+        problem = *case.functions(args.dofs), args.transfers
+        once, repeated = zip(errors(*problem, model=None), errors(*problem))
+        last = (scientific(error) if error < DIVERGED else "diverges" for error in repeated)
+        print_row(name, *map(scientific, once), two_digits(once[0] / once[1]), *last)

@@ -32,22 +32,17 @@ def one_call(**options):
     return lambda v, u: lambda: nnt.interpolate_nonmatching(v, u, **options)
 
 
-def conserving(v, u):
-    family = v.function_space.ufl_element().family_name
-    return one_call(conserve=True)(v, u) if family in ("P", "CR", "quadrature") else None
-
-
-def first(v, u):
+def first(v, u, **options):
     def call():
-        data = nnt.create_interpolation_data(v.function_space, u.function_space)
+        data = nnt.create_interpolation_data(v.function_space, u.function_space, **options)
         nnt.interpolate_nonmatching(v, u, interpolation_data=data)
         return data
 
     return call
 
 
-def reuse(v, u):
-    data = first(v, u)()
+def reuse(v, u, **options):
+    data = first(v, u, **options)()
     return lambda: nnt.interpolate_nonmatching(v, u, interpolation_data=data)
 
 
@@ -175,7 +170,7 @@ METHODS = {
     "one call": one_call(),
     "first": first,
     "no model": one_call(model=None),
-    "conserve": conserving,
+    "conserve": one_call(conserve=True),
     "fit": fit,
     "dolfinx reuse": dolfinx_reuse,
     "reuse": reuse,

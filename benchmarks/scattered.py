@@ -39,11 +39,9 @@ CASES = [
     (uniform, 100_000, 2),
     (uniform, 1_000, 2),
     (uniform, 10_000, 2),
-    (clustered, 100_000, 2),
+    (clustered, 10_000, 2),
     (uniform, 3_000, 3),
-    (uniform, 50_000, 3),
-    (clustered, 50_000, 3),
-    (uniform, 400_000, 2),
+    (uniform, 20_000, 3),
 ]
 
 
@@ -57,9 +55,9 @@ def theirs(x, values, y):
 
 
 def measure(method, x, y):
-    """CPU seconds, the least of the runs that fit into three; and the RMS and largest error."""
+    """CPU seconds, the least of the runs that fit into one; and the RMS and largest error."""
     times, values = [], field(x)
-    while sum(times) < 3 and len(times) < 5:
+    while sum(times) < 1 and len(times) < 5:
         start = time.process_time()
         result = method(x, values, y)
         times.append(time.process_time() - start)
@@ -84,5 +82,8 @@ if __name__ == "__main__":
     cases = CASES[: 1 if parser.parse_args().quick else None]
     print("| Points | Seconds, ours / SciPy | Speed-up | RMS error | Largest error |")
     print("|---|---|---|---|---|")
+    for dim in NEIGHBORS:  # Load the kernels.
+        x = uniform(np.random.default_rng(0), 500, dim)
+        ours(x, field(x), x)
     met = [compare(*case) for case in cases]
     sys.exit(None if met[0] else f"The first case is not {FLOOR} times as fast, or less accurate.")

@@ -35,8 +35,9 @@ jobs:
       - uses: conda-incubator/setup-miniconda@v4
         with:
           miniforge-version: latest
-      - name: Ask for dolfinx 0.10 with complex PETSc
+      - name: Ask for dolfinx 0.10 with complex PETSc, on the oldest Python
         run: |
           sed -i 's/^  - fenics-dolfinx=.*/  - fenics-dolfinx=0.10\n  - petsc=*=complex*/' environment.yml
+          sed -i 's/^  - python=.*/  - python=3.11/' environment.yml
           grep -F 'petsc=*=complex*' environment.yml
       - run: make test
