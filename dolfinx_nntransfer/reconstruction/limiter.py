@@ -212,7 +212,7 @@ def limit_doubtful(
                     nearby = least_nearby(graph, cell, smoothness[c])
                     if least[c] < nearby - error < np.inf:
                         reach = _reach(element.trust, nearby - error, error, change)
-                opposed = least[c] * (PEAK * least[c] / error)
+                opposed = PEAK * least[c] * min(least[c] / error, 1.0)  # No square to overflow.
                 if (
                     linear
                     and least[c] < error
