@@ -192,7 +192,7 @@ def test_it_outlives_its_mesh_and_ignores_stale_ghosts():
 def test_sample_counts(samples, enrich, degree, count):
     """The last row of cells is 0.96 high, so each of its ten has 4.8 times the mean area."""
     m = mapped(box("triangle", 5), lambda x: [x[0], np.where(x[1] < 0.9, x[1] / 20, 1), x[2]])
-    cloud = sample(field(m, P1, plane), MeshArrays(m), samples, enrich, degree)
+    cloud = sample(field(m, P1, plane), MeshArrays(m), samples, enrich, degree, None)
     assert np.allclose(cloud.values[:, 0], plane(np.pad(cloud.x.T, ((0, 1), (0, 0)))))
     assert len(np.unique(np.vstack(WORLD.allgather(cloud.x)).round(9), axis=0)) == count
 

@@ -1,4 +1,4 @@
-"""Transfers between edge and face elements, whose fields jump from cell to cell."""
+"""Transfers from elements whose dofs are moments."""
 
 from mpi4py import MPI
 
@@ -8,8 +8,12 @@ import pytest
 import ufl
 from dolfinx import fem
 from problems import (
+    DG0,
+    P1,
     box,
     boxes,
+    centres,
+    cliff,
     dimension,
     error,
     field,
@@ -19,35 +23,41 @@ from problems import (
     peak,
     ripple,
 )
-from test_accuracy import round_trips
 
 import dolfinx_nntransfer as nnt
 
-SPACES = pytest.mark.parametrize(
-    ("cell", "element"),
-    [
-        ("triangle", ("RT", 1)),
-        ("triangle", ("N1curl", 2)),
-        ("triangle", ("BDM", 1)),
-        ("triangle", ("Regge", 1)),
-        ("quadrilateral", ("RT", 2)),
-        ("tetrahedron", ("N1curl", 1)),
-        ("tetrahedron", ("RT", 2)),
-        ("hexahedron", ("N1curl", 1)),
-    ],
-    ids=str,
-)
+LEGENDRE = basix.ufl.element("DG", "triangle", 1, basix.LagrangeVariant.legendre)
+# name: cell, element, least gain over model=None in one transfer
+CASES = {
+    "RT": ("triangle", ("RT", 1), 300),
+    "N1curl2": ("triangle", ("N1curl", 2), 100),
+    "BDM": ("triangle", ("BDM", 1), 100),
+    "Regge": ("triangle", ("Regge", 1), 100),
+    "Legendre": ("triangle", LEGENDRE, 50),
+    "RTCF2": ("quadrilateral", ("RT", 2), 30),
+    "serendipity": ("quadrilateral", ("S", 2), 3),
+    "N1curl-3D": ("tetrahedron", ("N1curl", 1), 12),
+    "RT2-3D": ("tetrahedron", ("RT", 2), 5),
+    "NCE": ("hexahedron", ("N1curl", 1), 6),
+}
+ALL = pytest.mark.parametrize("name", CASES)
 
 
-def problem(cell, element, **options):
-    """A source that holds a smooth field, a target, and the field in the target."""
-    dim = dimension(cell)
-    rows = [0, 1, 1, 2] if element[0] == "Regge" else range(dim)
+def shaped(name, scalar):
+    """A field of the case's shape, from a function of x and of a number for each component."""
+    vector = range(dimension(CASES[name][0]))
+    rows = {"Regge": [0, 1, 1, 2], "Legendre": [0], "serendipity": [0]}.get(name, vector)
+    return lambda x: np.array([scalar(x, i) for i in rows])
 
-    def f(x):
-        return np.array([ripple(x / (dim - 1) + 0.3 * i) for i in rows])
 
-    a, b = boxes(cell, {2: 12, 3: 4}[dim], **options)
+def wave(x, i):
+    return ripple(0.6 * x + 0.3 * i)
+
+
+def problem(name, scalar=wave, **options):
+    """A source that holds a field, a target, and the field in the target."""
+    (cell, element, _), f = CASES[name], shaped(name, scalar)
+    a, b = boxes(cell, {2: 12, 3: 4}[dimension(cell)], **options)
     return field(a, element, f), field(b, element), field(b, element, f)
 
 
@@ -55,17 +65,47 @@ def distance(u, v):
     return np.sqrt(integral(ufl.inner(u - v, u - v), u.function_space.mesh))
 
 
-@SPACES
-def test_more_accurate_than_dolfinx(cell, element):
-    u, ours, exact = problem(cell, element)
-    plain = ours.copy()
+def gain(u, exact):
+    ours, plain = exact.copy(), exact.copy()
     nnt.interpolate_nonmatching(ours, u)
     nnt.interpolate_nonmatching(plain, u, model=None)
-    assert distance(ours, exact) < 0.95 * distance(plain, exact)
+    return distance(plain, exact) / distance(ours, exact)
+
+
+def round_trips(u, v, count):
+    there = nnt.create_interpolation_data(v.function_space, u.function_space)
+    back = nnt.create_interpolation_data(u.function_space, v.function_space)
+    u = u.copy()
+    for _ in range(count):
+        nnt.interpolate_nonmatching(v, u, interpolation_data=there)
+        nnt.interpolate_nonmatching(u, v, interpolation_data=back)
+    return u
+
+
+@ALL
+def test_the_network_gains(name):
+    u, _, exact = problem(name)
+    assert gain(u, exact) > CASES[name][2]
+
+
+@pytest.mark.parametrize(
+    "target",
+    [(*P1, (2,)), (*DG0, (2,)), basix.ufl.quadrature_element("triangle", (2,), degree=8)],
+    ids=["P1", "DG0", "quadrature"],
+)
+def test_the_gain_carries_over_to_values_at_points(target):
+    u, v, _ = problem("RT")
+    assert gain(u, field(v.function_space.mesh, target, shaped("RT", wave))) > 100
+
+
+def test_fit_learns_from_moments():
+    u = problem("RT")[0]
+    x = np.random.default_rng(0).uniform(0, 1, (3, 200)) * [[1], [1], [0]]
+    assert np.abs(nnt.fit(u)(x) - shaped("RT", wave)(x)).max() < 3e-3
 
 
 def test_without_a_model_the_values_are_dolfinx_s():
-    u, ours, theirs = problem("triangle", ("RT", 2))
+    u, ours, theirs = problem("N1curl2")
     cells = local_cells(ours.function_space.mesh)
     data = fem.create_interpolation_data(theirs.function_space, u.function_space, cells)
     theirs.interpolate_nonmatching(u, cells, data)
@@ -74,43 +114,122 @@ def test_without_a_model_the_values_are_dolfinx_s():
     assert error(ours, theirs) < 1e-12
 
 
-@SPACES
-def test_a_hundred_transfers_do_not_blow_up(cell, element):
-    u, v, _ = problem(cell, element)
-    assert error(round_trips(u, v, 50), u) < 2
+@pytest.mark.parametrize("name", ["RT", "BDM", "RTCF2", "serendipity"])
+def test_two_hundred_transfers_hardly_smear(name):
+    u, v, _ = problem(name)
+    assert error(round_trips(u, v, 100), u) < 0.02
 
 
-@SPACES
-@pytest.mark.parametrize("scale", [1e-200, 1, 1e200])
-def test_any_values_survive_on_the_same_mesh(cell, element, scale):
-    u = problem(cell, element)[0]
-    u.x.array[:] = scale * np.random.default_rng(0).normal(size=len(u.x.array))
+@pytest.mark.skipif(MPI.COMM_WORLD.size > 1, reason="slow where ranks share cores")
+@pytest.mark.parametrize("name", ["RT", "N1curl2"])
+def test_a_jump_does_not_grow_in_thousands_of_transfers(name):
+    u, v, _ = problem(name, lambda x, i: cliff(x) * wave(x, i))
+    size = np.sqrt(integral(ufl.inner(u, u), u.function_space.mesh))
+    assert distance(round_trips(u, v, 1000), u) < 0.4 * size
+
+
+def two_materials(name, n, seed, scalar, factors):
+    """A field on a shaken mesh that follows y = 1/2, above which its components are multiplied."""
+    cell, element, _ = CASES[name]
+    m, regular = box(cell, n, seed), box(cell, n)
+    m.geometry.x[np.isclose(regular.geometry.x[:, 1], 0.5), 1] = 0.5
+    u = field(m, element, shaped(name, scalar))
+    above = shaped(name, lambda x, i: factors[i] * scalar(x, i))
+    u.interpolate(above, local_cells(m)[centres(m)[1] > 0.5])
     u.x.scatter_forward()
+    return u
+
+
+def interface(name, seed, scalar):
+    """Source and exact target, where the components that the element lets jump do."""
+    random = np.random.default_rng(seed)
+    ratio = 10 ** (random.uniform(0.3, 2) * random.choice([-1, 1]))
+    factors = {"RT": [ratio, 1, ratio], "BDM": [ratio, 1], "N1curl": [1, ratio, 1]}
+    n = 2 * random.integers(5, 9) if dimension(CASES[name][0]) == 2 else 6
+    sizes = enumerate(random.permutation([n, n + 2]), 2 * seed)
+    return [two_materials(name, n, i, scalar, factors[CASES[name][1][0]]) for i, n in sizes]
+
+
+@pytest.mark.parametrize(
+    ("name", "seed"),
+    [(name, seed) for name in ["RT", "N1curl2", "BDM", "RTCF2"] for seed in range(3)]
+    + [("N1curl-3D", 0), ("NCE", 1)],
+)
+def test_an_interface_is_no_worse_than_without_a_model(name, seed):
+    assert gain(*interface(name, seed, lambda x, i: wave(x, i + seed))) > 1
+
+
+@pytest.mark.parametrize("name", ["RT", "N1curl2", "RTCF2", "N1curl-3D", "NCE"])
+def test_a_constant_in_each_material_stays(name):
+    u, exact = interface(name, 3, lambda x, i: 1 + i + 0 * x[0])
+    assert error(round_trips(u, exact, 5), u) < 1e-10
+
+
+@pytest.mark.parametrize("stored", [False, True])
+@pytest.mark.parametrize(
+    ("name", "scalar"),
+    [
+        ("RT", lambda x, i: 1 + i + 2 * x[i]),
+        ("N1curl2", lambda x, i: 1 + x[i] + x[0] * (x[1], -x[0])[i]),
+        ("Regge", lambda x, i: 1 + i * x[0] - x[1]),
+        ("Legendre", lambda x, i: 1 + x[0] - 3 * x[1]),
+        ("RT2-3D", lambda x, i: i - x[1] + x[i] * (x[0] - x[2])),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_what_the_source_holds_arrives_exactly(name, scalar, stored):
+    u, v, exact = problem(name, scalar)
+    data = nnt.create_interpolation_data(v.function_space, u.function_space) if stored else None
+    nnt.interpolate_nonmatching(v, u, interpolation_data=data)
+    assert error(v, exact) < (1e-8 if stored else 1e-10)  # Stored weights are single precision.
+
+
+@ALL
+def test_any_values_survive_on_the_same_mesh(name):
+    u = problem(name)[0]
     v = fem.Function(u.function_space)
+    for scale in 1e-200, 1, 1e200:
+        u.x.array[:] = scale * np.random.default_rng(0).normal(size=len(u.x.array))
+        u.x.scatter_forward()
+        nnt.interpolate_nonmatching(v, u)
+        assert error(v, u) < 1e-10
+
+
+def test_a_closed_wall_stays_closed():
+    u, v, _ = problem("BDM", lambda x, i: np.sin(np.pi * x[i]) * wave(x, i))
     nnt.interpolate_nonmatching(v, u)
-    assert error(v, u) < 1e-10
+    m = v.function_space.mesh
+    leak = fem.form(ufl.dot(v, ufl.FacetNormal(m)) ** 2 * ufl.ds, dtype=np.float64)
+    assert peak(fem.assemble_scalar(leak)) < 1e-26
 
 
-def test_the_ranks_do_not_change_the_result():
+@pytest.mark.parametrize("name", ["BDM", "N1curl-3D", "RT2-3D"])
+def test_the_ranks_do_not_change_the_result(name):
     norms = []
     for comm in MPI.COMM_SELF, MPI.COMM_WORLD:
-        u, v, exact = problem("tetrahedron", ("N1curl", 2), comm=comm)
+        u, v, exact = problem(name, comm=comm)
         nnt.interpolate_nonmatching(v, u)
         form = fem.form(ufl.inner(v - exact, v - exact) * ufl.dx, dtype=np.float64)
         norms.append(comm.allreduce(fem.assemble_scalar(form)))
-    assert norms[0] == pytest.approx(norms[1], rel=1e-3)
+    # dolfinx orients a face by the partition, and so chooses which moments its dofs are.
+    assert norms[0] == pytest.approx(norms[1], rel=1e-2 if name == "RT2-3D" else 1e-6)
 
 
-@pytest.mark.parametrize("cell", ["triangle", "quadrilateral"])
-def test_the_matrix_agrees_with_the_call(cell):
-    u, v, _ = problem(cell, ("RT", 1))
-    data = nnt.create_interpolation_data(v.function_space, u.function_space)
+@pytest.mark.parametrize("name", ["RT", "Regge", "RTCF2", "serendipity"])
+@pytest.mark.parametrize("same", [False, True])
+def test_one_call_and_reuse_and_the_matrix_agree(name, same):
+    u, v, _ = problem(name)
+    v = u.copy() if same else v
+    once = v.copy()
+    nnt.interpolate_nonmatching(once, u, limit=False)
+    data = nnt.create_interpolation_data(v.function_space, u.function_space, limit=False)
     nnt.interpolate_nonmatching(v, u, interpolation_data=data)
+    assert error(v, once) < 1e-6
     matrix = data.matrix()
     x, y = matrix.createVecs()
     x.array[:] = u.x.array[: len(x.array)]
     matrix.mult(x, y)
-    assert peak(np.abs(y.array - v.x.array[: len(y.array)])) < 1e-12
+    assert peak(np.abs(y.array - v.x.array[: len(y.array)])) < 1e-6 * peak(np.abs(v.x.array))
 
 
 def test_an_edge_that_leaves_the_source_is_kept_whole():

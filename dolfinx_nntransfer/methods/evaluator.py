@@ -5,10 +5,11 @@ import functools
 import numpy as np
 import scipy.sparse
 
-from dolfinx_nntransfer.geometry.placement import Placement
+from dolfinx_nntransfer.geometry.placement import IN_CELL, Placement
 from dolfinx_nntransfer.methods.global_fit import GlobalFit
 from dolfinx_nntransfer.models.settings import ELM, MLP, RBFELM, LocalRBFELM, Model
 from dolfinx_nntransfer.reconstruction.corrector import Corrector, Reconstruction
+from dolfinx_nntransfer.reconstruction.moment_corrector import MomentCorrector
 from dolfinx_nntransfer.spaces.extrapolation import create_guard
 from dolfinx_nntransfer.spaces.meshes import MeshArrays
 from dolfinx_nntransfer.spaces.probes import Probes
@@ -19,9 +20,12 @@ def create_reconstruction(
     mesh: MeshArrays, subspace: SubSpace, model: Model | None
 ) -> Reconstruction | None:
     """What all evaluators of a source sub-space share; None without a network. Collective."""
-    return (
-        Reconstruction(mesh, subspace) if model is not None and subspace.basis.degree >= 0 else None
-    )
+    basis = subspace.basis
+    if basis.nodal:
+        learns = basis.degree >= 0
+    else:  # No dof tells of a vector's part across a surface.
+        learns = len(basis.points) > 0 and not (basis.piola and mesh.dim < mesh.gdim)
+    return Reconstruction(mesh, subspace) if model is not None and learns else None
 
 
 class Evaluator:
@@ -55,17 +59,20 @@ class Evaluator:
         self.subspace, self._probes = subspace, Probes(mesh, subspace, placed.cells, placed.X)
         self._index_map, self._limit = subspace.index_map, limit
         self._guard = create_guard(mesh, subspace, placed) if limit else None
-        self._corrector = self._global = copies = None
+        self._corrector: Corrector | MomentCorrector | None = None
+        self._global = copies = None
         if reconstruction is not None:
-            store = store and isinstance(model, LocalRBFELM)
-            self._corrector = Corrector(
-                reconstruction, placed, self._probes, store, damped, pointwise
-            )
+            nodal, given = subspace.basis.nodal, (reconstruction, placed, self._probes)
+            if nodal:
+                store = store and isinstance(model, LocalRBFELM)
+                self._corrector = Corrector(*given, store, damped, pointwise)
+            else:  # The global networks learn from values only.
+                self._corrector = MomentCorrector(*given, store, damped)
             self._index_map, own = reconstruction.index_map, subspace.index_map
             if self._index_map.size > own.size:
                 nodes = self._corrector.nodes()
                 copies = np.append(np.arange(own.owned, own.size), nodes[nodes >= own.size])
-            if isinstance(model, RBFELM | ELM | MLP):
+            if isinstance(model, RBFELM | ELM | MLP) and nodal:
                 self._global = GlobalFit(mesh, subspace, placed, reconstruction.graph.x, model)
         self._scatterer = self._index_map.scatterer(copies)
 
@@ -89,7 +96,11 @@ class Evaluator:
         values = self._probes(table)
         held = None if self._guard is None else self._guard(table, values)
         if self._corrector is not None:
-            sums = self._correct(self._corrector, table, values[:, 0], held)
+            if isinstance(self._corrector, Corrector):
+                sums = self._correct(self._corrector, table, values[:, 0], held)
+            else:
+                rows = values.reshape(-1, table.shape[1])
+                sums = self._corrector.correct(table, rows, self._limit)
             for part in sums.reshape(2, self.subspace.width, -1).transpose(2, 0, 1):
                 totals[0] += part[0]
                 totals[1] = np.hypot(totals[1], part[1])
@@ -139,3 +150,18 @@ class Evaluator:
         self._scatterer.update(dofs)
         plain = self._probes.matrix(self._index_map.size)
         return plain if self._corrector is None else self._corrector.matrix(plain), dofs
+
+
+def read_in_cells(
+    mesh: MeshArrays, subspace: SubSpace, table: np.ndarray, X: np.ndarray, cells: np.ndarray
+) -> np.ndarray:
+    """The default's `Evaluator.at`, at the reference points ``X`` of each cell. Collective."""
+    slots, cells = np.tile(np.arange(len(X)), len(cells)), cells.astype(np.int32).repeat(len(X))
+    states = np.full(len(cells), IN_CELL, np.int8)
+    reference = np.pad(X, ((0, 0), (0, 3 - mesh.dim)))[slots]
+    placed = Placement(cells, reference, mesh.points(X, cells, slots), states)
+    model = LocalRBFELM()
+    evaluator = Evaluator(
+        mesh, subspace, placed, create_reconstruction(mesh, subspace, model), model
+    )
+    return evaluator.at(table[: subspace.index_map.owned], np.zeros((3, subspace.width)))

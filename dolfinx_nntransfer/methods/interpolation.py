@@ -30,14 +30,11 @@ def create_interpolations(setup: Setup, pairings: list[Pairing]) -> list["Interp
     """Find the points of all sub-spaces in one search tree, then set up each. Collective."""
     settings = setup.settings
     targets: list[Target] = []
-    for subspace, component_maps in pairings:
-        bases = [part.source.basis for part in component_maps if settings.model is not None]
+    for subspace, _ in pairings:
         if isinstance(setup.target, PointCloud):
             targets.append(PointTarget(setup.target, subspace, setup.cells))
         else:
-            targets.append(
-                create_target(setup.target, subspace, setup.cells, bases, settings.limit)
-            )
+            targets.append(create_target(setup.target, subspace, setup.cells))
     queries = [target.queries for target in targets]
     if (transform := settings.transform) is not None:
         with agreed(setup.comm):

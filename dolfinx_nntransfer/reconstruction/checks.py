@@ -67,10 +67,12 @@ def create_checks(
     spikes: int,
     normals: np.ndarray,
     checks: np.ndarray,
+    levels: np.ndarray | None = None,
 ) -> None:
     """Fill ``checks``, (checks, n), with y / |y|^2 for y = R^-T g; spare rows are zero.
 
-    With K = R^T R in ``factor``, a row times R^-T u is the amplitude of its shape g.
+    With K = R^T R in ``factor``, a row times R^-T u is the amplitude of its shape g. Dofs that
+    are moments give ``levels``, (n,): their values for a constant field.
     """
     corners = graph.cell_vertices.shape[1]
     ways = corners if corners == dim + 1 else 2
@@ -98,6 +100,8 @@ def create_checks(
                 normal, normal
             )
             low, high, checks[steps, i] = min(low, height), max(high, height), height > _OFFSET
+            if levels is not None:
+                checks[steps, i] *= levels[i]
         # One layer of cells has no room for a kink, and there a step is only a slope.
         steps += low < _OFFSET < high and high - low > _ONE_LAYER * ways
     substitute(factor, n, checks, steps, False)

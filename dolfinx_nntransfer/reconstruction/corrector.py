@@ -5,20 +5,27 @@ import functools
 import numpy as np
 import scipy.sparse
 
+from dolfinx_nntransfer.geometry.adjacency import AdjacencyList
 from dolfinx_nntransfer.geometry.placement import Placement
 from dolfinx_nntransfer.parallel.threads import in_threads
-from dolfinx_nntransfer.rbf.network import UNITS
+from dolfinx_nntransfer.rbf.network import UNITS, Units
 from dolfinx_nntransfer.reconstruction import limiter
 from dolfinx_nntransfer.reconstruction.definite import keep_definite
 from dolfinx_nntransfer.reconstruction.fits import Fitted, Network, Points, Problem, fit_once
 from dolfinx_nntransfer.reconstruction.graph import create_graph, find_seeds
 from dolfinx_nntransfer.reconstruction.kinks import refit_sides
-from dolfinx_nntransfer.reconstruction.patches import find_clusters, grow_patches, patch_sizes
+from dolfinx_nntransfer.reconstruction.patches import (
+    Patches,
+    find_clusters,
+    grow_patches,
+    patch_sizes,
+)
 from dolfinx_nntransfer.reconstruction.relations import find_relations
-from dolfinx_nntransfer.reconstruction.sites import create_sites
+from dolfinx_nntransfer.reconstruction.sites import Sites, create_sites
 from dolfinx_nntransfer.reconstruction.smoothness import Smoothness, measure_jumps
 from dolfinx_nntransfer.reconstruction.subdomain import create_subdomain
 from dolfinx_nntransfer.reconstruction.weights import Weights
+from dolfinx_nntransfer.spaces.functionals import create_functionals
 from dolfinx_nntransfer.spaces.meshes import MeshArrays
 from dolfinx_nntransfer.spaces.probes import Probes
 from dolfinx_nntransfer.spaces.subspaces import SubSpace
@@ -27,6 +34,8 @@ from dolfinx_nntransfer.spaces.subspaces import SubSpace
 _UNSTABLE_DEGREE = 3
 # The ridge for a projection, which amplifies what a smaller one lets through.
 _DAMPED_RIDGE = 1e-3
+# A moment tells less of a field than a value does, and its weights need more damping.
+MOMENT_UNITS = {1: Units(1e-5, 1e-7), 2: Units(7e-7, 1e-6), 3: Units(4e-4, 1e-3)}
 # See `trend_weights`: across a curve or a surface, a slope is told from curvature only if clear.
 _THIN, _EMBEDDED_THIN = 1e-12, 0.1
 
@@ -41,10 +50,21 @@ class Reconstruction:
         self.index_map, self.graph = subdomain.index_map, create_graph(subdomain, mesh, self.basis)
         self.seed_keys = find_seeds(self.graph, subdomain, self.sizes.hops)
         self.seeds = find_clusters(self.graph, self.seed_keys)
+        self.functionals = None
+        if not self.basis.nodal:
+            self.functionals = create_functionals(
+                mesh, subspace, self.index_map, self.graph.cell_nodes
+            )
+
+    def cover(self, placed: Placement) -> tuple[Sites, Patches]:
+        """Sort points by cluster, and grow the patches of those clusters."""
+        sites, seeds = create_sites(self.mesh, self.basis, self.graph, self.seeds, placed)
+        return sites, grow_patches(self.graph, self.seed_keys, seeds, self.sizes, self.mesh.dim)
 
     def network(self, damped: bool) -> Network:
         """The settings that suit the element."""
         mesh, basis, units = self.mesh, self.basis, UNITS[self.mesh.dim]
+        units = units if basis.nodal else MOMENT_UNITS[mesh.dim]
         return Network(
             dim=mesh.dim,
             gdim=mesh.gdim,
@@ -69,9 +89,8 @@ class Corrector:
         pointwise: bool,
     ) -> None:
         """With ``store``, solve for the weights now; else fit in each call."""
-        mesh, basis, graph = source.mesh, source.basis, source.graph
-        self._sites, seeds = create_sites(mesh, basis, graph, source.seeds, placed)
-        patches = grow_patches(graph, source.seed_keys, seeds, source.sizes, mesh.dim)
+        basis, graph = source.basis, source.graph
+        self._sites, patches = source.cover(placed)
         points = Points(placed.cells, placed.x, probes.weights[:, 0])
         self._problem = Problem(graph, patches, self._sites.members, points, source.network(damped))
         self._weights = Weights(self._problem) if store else None
@@ -79,11 +98,7 @@ class Corrector:
 
     def nodes(self) -> np.ndarray:
         """The nodes whose values it may read, in the reconstruction's index map."""
-        graph, patches = self._problem.graph, self._problem.patches
-        vertices = patches.vertices.union(np.arange(len(patches.inner)), len(graph.keys))
-        for _ in range(2):
-            vertices = graph.neighbours.union(vertices, len(graph.keys))
-        return graph.stars.union(vertices, len(graph.x))
+        return nodes_read(self._problem)
 
     def fit(self, table: np.ndarray) -> Fitted:
         """The unlimited corrections for real values, (nodes, columns)."""
@@ -139,14 +154,11 @@ class Corrector:
         in_threads(run, count, 4 * seconds * len(vertices) / max(len(needed), 1))
         for tensor in tensors:
             keep_definite(samples, sites.members, table, tensor, relations.groups, plain, values)
-        return _sum_up(state.totals, fitted.ranges)
+        return sum_up(state.totals, fitted.ranges)
 
     def estimate(self, fitted: Fitted) -> np.ndarray:
         """What `limit` returns, for corrections that are added whole."""
-        extents, totals = np.diff(fitted.ranges)[..., 0], np.zeros_like(fitted.ranges)
-        shares = np.minimum(fitted.errors, extents) / extents.clip(1e-300)
-        totals[..., 1] = np.diff(self._sites.members.starts)[:, None] * shares.clip(0) ** 2
-        return _sum_up(totals, fitted.ranges)
+        return estimate(fitted, self._sites.members)
 
     @functools.cached_property
     def _smoothness(self) -> Smoothness:
@@ -174,7 +186,25 @@ class Corrector:
         return self._weights.matrix(plain)
 
 
-def _sum_up(totals: np.ndarray, ranges: np.ndarray) -> np.ndarray:
+def nodes_read(problem: Problem) -> np.ndarray:
+    """Those of the patches, and of the stars round them."""
+    graph, patches = problem.graph, problem.patches
+    vertices = patches.vertices.union(np.arange(len(patches.inner)), len(graph.keys))
+    for _ in range(2):
+        vertices = graph.neighbours.union(vertices, len(graph.keys))
+    return graph.stars.union(vertices, len(graph.x))
+
+
+def estimate(fitted: Fitted, members: AdjacencyList) -> np.ndarray:
+    """The totals of `Corrector.limit`, for corrections that are added whole."""
+    extents, totals = np.diff(fitted.ranges)[..., 0], np.zeros_like(fitted.ranges)
+    shares = np.minimum(fitted.errors, extents) / extents.clip(1e-300)
+    totals[..., 1] = np.diff(members.starts)[:, None] * shares.clip(0) ** 2
+    return sum_up(totals, fitted.ranges)
+
+
+def sum_up(totals: np.ndarray, ranges: np.ndarray) -> np.ndarray:
+    """From each patch's totals, (patches, columns, 2), to those of `Corrector.limit`."""
     sums = np.empty((2, totals.shape[1]))
     limiter.sum_up(totals, ranges, sums)
     return sums

@@ -29,7 +29,7 @@ from dolfinx_nntransfer.reconstruction.polynomials import gather
 # Right-hand sides solved at once.
 BATCH = 64
 # Beyond this squared radius in its frame, a patch knows nothing of a point.
-_REACH2 = 2.5
+REACH2 = 2.5
 # The edges round this many vertices of a patch give the shape of its cells.
 _SHAPING = 16
 
@@ -137,8 +137,7 @@ def prepare(problem: Problem, p: int, work: Work) -> bool:
     for i in range(n):
         work.slots[graph.coincident[work.nodes[i]]] = i
     gather(graph.x, work.nodes, 0, n, work.x)
-    _edge_moments(graph, patches.vertices, p, work.frame[4:])
-    stretch(network.dim, ASPECT, work.frame)
+    shape_frame(problem, p, work.frame)
     enclose(work.x, n, work.z, work.frame)
     vertices = patches.vertices.items[patches.vertices.starts[p] : patches.vertices.starts[p + 1]]
     one_layer = network.dim == network.gdim
@@ -149,6 +148,18 @@ def prepare(problem: Problem, p: int, work: Work) -> bool:
     work.ridge[0] = network.ridge * (1 + network.irregular * _valence_variance(graph, vertices))
     if not factorise(work.z, n, network.narrow, work.ridge[0], work.factor):
         return False
+    prepare_checks(problem, p, spikes, work, None)
+    return True
+
+
+@helper
+def prepare_checks(
+    problem: Problem, p: int, spikes: int, work: Work, levels: np.ndarray | None
+) -> None:
+    """`create_checks` for patch p, once the rest of ``work`` is filled."""
+    graph, patches, network = problem.graph, problem.patches, problem.network
+    n = length(patches.samples, p)
+    vertices = patches.vertices.items[patches.vertices.starts[p] : patches.vertices.starts[p + 1]]
     seed = _coarsest(graph, patches.vertices, p, work.frame)
     create_checks(
         graph,
@@ -162,8 +173,8 @@ def prepare(problem: Problem, p: int, work: Work) -> bool:
         spikes,
         work.normals,
         work.checks,
+        levels,
     )
-    return True
 
 
 @helper
@@ -182,12 +193,13 @@ def _valence_variance(graph: Graph, vertices: np.ndarray) -> float:
 
 
 @helper
-def _edge_moments(graph: Graph, vertices: AdjacencyList, p: int, moments: np.ndarray) -> None:
-    """The sum of d d^T, (3, 3), over the edges d round the first vertices of patch p.
+def shape_frame(problem: Problem, p: int, frame: np.ndarray) -> None:
+    """Stretch a frame by the sum of d d^T over the edges d round the first vertices of patch p.
 
     The cells shape the frame, and not the patch: a thin wall that is blown up to a ball would sag
     between its faces.
     """
+    graph, vertices, moments = problem.graph, problem.patches.vertices, frame[4:]
     m0 = m1 = m2 = (0.0, 0.0, 0.0)
     for at in range(vertices.starts[p], min(vertices.starts[p + 1], vertices.starts[p] + _SHAPING)):
         vertex = np.int64(vertices.items[at])
@@ -197,6 +209,7 @@ def _edge_moments(graph: Graph, vertices: AdjacencyList, p: int, moments: np.nda
             m0, m1, m2 = add(m0, d[0], d), add(m1, d[1], d), add(m2, d[2], d)
     for a in range(3):
         moments[0, a], moments[1, a], moments[2, a] = m0[a], m1[a], m2[a]
+    stretch(problem.network.dim, ASPECT, frame)
 
 
 @helper
@@ -238,7 +251,7 @@ def features(
         weight = points.basis[point, j]
         units[slot] += network.residual * work.ridge[0] * weight  # u_j - s(x_j) = ridge w_j.
         offset = add(offset, -weight, (work.z[0, slot], work.z[1, slot], work.z[2, slot]))
-    return dot(z, z) <= _REACH2, offset
+    return dot(z, z) <= REACH2, offset
 
 
 @helper
@@ -256,6 +269,18 @@ def centre(
     for i in range(n):
         rest[i] -= mean
     extremes[0], extremes[1] = low, high
+
+
+@helper
+def load(
+    table: np.ndarray, c: int, nodes: np.ndarray, rest: np.ndarray, extremes: np.ndarray
+) -> None:
+    """`centre` for moments, whose signs say nothing: no mean, and a range symmetric about zero."""
+    largest = 0.0
+    for i in range(len(nodes)):
+        rest[i] = table[np.uint32(nodes[i]), c]
+        largest = max(largest, abs(rest[i]))
+    extremes[0], extremes[1] = -largest, largest
 
 
 def fit_once(problem: Problem, table: np.ndarray) -> Fitted:

@@ -36,7 +36,7 @@ def create_graph(subdomain: Subdomain, mesh: MeshArrays, basis: Basis) -> Graph:
     stars = neighbours = merge(cells, cell_vertices, keys)
 
     # Whole numbers for the place of each node in its cell, alike in every cell that has the node.
-    shares = np.floor(4096 * linear_basis(mesh.cell_type, basis.points) + 0.4142).astype(np.uint64)
+    shares = np.floor(4096 * linear_basis(mesh.cell_type, basis.centres) + 0.4142).astype(np.uint64)
     node_keys = np.zeros(len(subdomain.x), np.uint64)
     _node_keys(cell_vertices, cell_nodes, shares, keys, basis.broken, node_keys)
     stars = merge(cells, cell_nodes, node_keys)

@@ -38,6 +38,12 @@ SIZES = {
     (3, True): Sizes(2, 4, 300, 440, 1.0),
     (3, False): Sizes(2, 4, 320, 560, 4.0),
 }
+# For dofs that are moments, by dimension.
+MOMENT_SIZES = {
+    1: Sizes(4, 12, 20, 40, 1.0),
+    2: Sizes(3, 5, 144, 176, 1.0),
+    3: Sizes(2, 4, 288, 336, 1.0),
+}
 # Nodes inside tetrahedra lie in clumps with voids between. Damping for few and for many of them,
 # with which smaller patches are stable.
 _CLUMPED_DAMPING, _CLUMPED_SAMPLES = (10.0, 300.0), {"least": 224, "most": 336}
@@ -47,6 +53,8 @@ ASPECT = 3.0
 _LARGEST = 1000
 # Cells per vertex of a typical mesh, by (dimension, vertices per cell); else one.
 _CELLS_PER_VERTEX = {(2, 3): 2, (3, 4): 6, (3, 5): 3, (3, 6): 2}
+# Likewise the edges that are not facets.
+_EDGES_PER_VERTEX = {(3, 4): 7, (3, 5): 5, (3, 6): 4, (3, 8): 3}
 
 
 class Patches(NamedTuple):
@@ -65,10 +73,13 @@ def patch_sizes(mesh: MeshArrays, basis: Basis) -> Sizes:
     inside, on_facets = basis.masks == 2**corners - 1, basis.masks[:, None] == reference.members
     per_cell = inside.sum() + on_facets.sum() / 2
     per_vertex = per_cell * _CELLS_PER_VERTEX.get((mesh.dim, corners), 1)
+    if not basis.nodal:
+        per_vertex += _EDGES_PER_VERTEX.get((mesh.dim, corners), 0) * (basis.masks == 3).sum()
+        sizes = MOMENT_SIZES[mesh.dim]
     per_edge = max(basis.degree, per_vertex ** (1 / mesh.dim), 1)
     hops = max(0, int((sizes.hops + 1) / per_edge - 0.3))
     layers = min(sizes.layers, int(sizes.layers / per_edge) + 2)
-    if mesh.dim == 3 and corners == 4 and not basis.reaches_vertices:
+    if mesh.dim == 3 and corners == 4 and basis.nodal and not basis.reaches_vertices:
         sizes = sizes._replace(damping=_CLUMPED_DAMPING[hops == 0], **_CLUMPED_SAMPLES)
     return sizes._replace(hops=hops, layers=layers)
 

@@ -34,8 +34,8 @@ def create_sites(
     """From each vertex's seed to the sites, and the seeds of the patches that have any."""
     count, reference = len(placed.cells), mesh.cells.reference
     seed_of, faces = np.empty(count, np.int32), np.empty(count, np.uint8)
-    nodes = np.zeros((len(basis.points), 3))
-    nodes[:, : mesh.dim] = basis.points
+    nodes = np.zeros((len(basis.points) * basis.nodal, 3))  # Moments have no nodes to skip.
+    nodes[:, : mesh.dim] = basis.points[: len(nodes)]
 
     def run(start: int, stop: int) -> None:
         _assign(graph, seeds, reference, nodes, placed, mesh.rounding, start, stop, seed_of, faces)
@@ -44,7 +44,7 @@ def create_sites(
     starts, order = invert(seed_of[:, None], len(graph.keys))
     used = np.flatnonzero(np.diff(starts))
     members = AdjacencyList(np.append(starts[used], len(order)), order)
-    faces *= basis.reaches_vertices  # Other elements take no boundary values.
+    faces *= basis.reaches_vertices or not basis.nodal  # Others take no boundary values.
     beyond = placed.state.take(order) == NEAR
     return Sites(members, placed.cells.take(order), faces.take(order), beyond), used
 

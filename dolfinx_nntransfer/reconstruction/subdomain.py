@@ -51,7 +51,7 @@ def create_subdomain(mesh: MeshArrays, subspace: SubSpace, layers: int) -> Subdo
     places[subspace.cell_nodes.ravel()] = np.arange(subspace.cell_nodes.size, dtype=np.int32)
     cells, slots = np.divmod(places[: nodes.owned], subspace.cell_nodes.shape[1])
     x = np.empty((nodes.size, 3))
-    x[: nodes.owned] = mesh.points(subspace.basis.points, cells, slots)
+    x[: nodes.owned] = mesh.points(subspace.basis.centres, cells, slots)
     nodes.scatterer().update(x)
     return Subdomain(cell_vertices, cell_nodes, keys, vertex_x, scatterer, x, nodes)
 

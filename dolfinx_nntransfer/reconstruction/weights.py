@@ -8,6 +8,8 @@ A patch with n samples holds rows of at least n + 3 numbers: first its linear po
 row for each check, then one for each point. The last two kinds end in their answers to the first.
 """
 
+import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +30,7 @@ from dolfinx_nntransfer.reconstruction.fits import (
     create_fitted,
     create_work,
     features,
+    load,
     on_patches,
     prepare,
 )
@@ -36,11 +39,12 @@ from dolfinx_nntransfer.reconstruction.fits import (
 _AHEAD = 4096
 
 
-class _Blocks(NamedTuple):
+class Blocks(NamedTuple):
     """The rows of patch p are ``data[starts[p]:starts[p + 1]]``, each ``widths[p]`` long."""
 
     samples: AdjacencyList  # In the order of the weights.
     members: AdjacencyList
+    centred: bool  # Whether the samples' mean is taken out, as no row holds the constant.
     linear: int
     checks: int
     starts: np.ndarray
@@ -51,28 +55,29 @@ class _Blocks(NamedTuple):
 class Weights:
     """The weights of all patches."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        moments: tuple[int, Callable[[int, int, Blocks], None]] | None = None,
+    ) -> None:
+        """For ``moments``: the size of the trend, and what writes a range of patches."""
         samples, network = problem.patches.samples, problem.network
-        widths = (np.diff(samples.starts) + 3 + 7) & -8
-        rows = network.gdim + CHECKS[network.dim] + np.diff(problem.members.starts)
+        linear, write = moments or (network.gdim, functools.partial(_store_values, problem))
+        widths = (np.diff(samples.starts) + max(linear, 3) + 7) & -8
+        rows = linear + CHECKS[network.dim] + np.diff(problem.members.starts)
         starts = np.concatenate([[0], (rows * widths).cumsum()])
         self._problem, self._widest = problem, int(widths.max(initial=0))
-        self._blocks = _Blocks(
+        self._blocks = Blocks(
             samples=samples._replace(items=samples.items.copy()),
             members=problem.members,
-            linear=network.gdim,
+            centred=moments is None,
+            linear=linear,
             checks=CHECKS[network.dim],
             starts=starts,
             widths=widths,
             data=np.zeros(starts[-1], np.float32),
         )
-
-        def run(first: int, end: int) -> None:
-            offsets = np.empty((BATCH, 4))
-            own = np.empty((BATCH, problem.graph.cell_nodes.shape[1]), np.int32)
-            _store(problem, first, end, create_work(problem, BATCH), offsets, own, self._blocks)
-
-        on_patches(problem, run, 2)
+        on_patches(problem, lambda first, end: write(first, end, self._blocks), 2)
 
     def apply(self, table: np.ndarray) -> Fitted:
         """The same as `fit_once`."""
@@ -120,6 +125,12 @@ class Weights:
         return matrix + scipy.sparse.csr_array((weights[unsampled], where), plain.shape)
 
 
+def _store_values(problem: Problem, first: int, end: int, blocks: Blocks) -> None:
+    offsets = np.empty((BATCH, 4))
+    own = np.empty((BATCH, problem.graph.cell_nodes.shape[1]), np.int32)
+    _store(problem, first, end, create_work(problem, BATCH), offsets, own, blocks)
+
+
 @kernel
 def _store(
     problem: Problem,
@@ -128,7 +139,7 @@ def _store(
     work: Work,
     offsets: np.ndarray,
     own: np.ndarray,
-    blocks: _Blocks,
+    blocks: Blocks,
 ) -> None:
     """Write the rows of patches ``first`` to ``end``: K^-1 units - basis for a point.
 
@@ -183,7 +194,7 @@ def _store(
 
 @kernel
 def _apply(
-    blocks: _Blocks,
+    blocks: Blocks,
     table: np.ndarray,
     first: int,
     end: int,
@@ -201,7 +212,10 @@ def _apply(
         block = blocks.data[blocks.starts[p] : blocks.starts[p + 1]]
         for c in range(columns):
             extremes, single = fitted.ranges[p, c], singles[c]
-            centre(table, c, samples.items[samples.starts[p] :][:n], values, extremes)
+            if blocks.centred:
+                centre(table, c, samples.items[samples.starts[p] :][:n], values, extremes)
+            else:
+                load(table, c, samples.items[samples.starts[p] :][:n], values, extremes)
             fitted.errors[p, c] = np.inf
             if not width:
                 continue
@@ -233,7 +247,7 @@ def _apply(
 
 
 @helper
-def _add_row(blocks: _Blocks, p: int, at: int, factor: float, line: np.ndarray) -> None:
+def _add_row(blocks: Blocks, p: int, at: int, factor: float, line: np.ndarray) -> None:
     """Add ``factor`` times the stored row of member ``at`` of patch p to ``line``."""
     k = blocks.linear + blocks.checks + np.int64(at) - blocks.members.starts[p]
     stored = blocks.data[blocks.starts[p] + k * blocks.widths[p] :]
@@ -242,7 +256,7 @@ def _add_row(blocks: _Blocks, p: int, at: int, factor: float, line: np.ndarray) 
 
 
 @helper
-def _fold(blocks: _Blocks, p: int, line: np.ndarray) -> None:
+def _fold(blocks: Blocks, p: int, line: np.ndarray) -> None:
     """From a row on what `_apply` leaves of the samples to a row on the samples, ``line[:n]``."""
     n, mean = length(blocks.samples, p), 0.0
     for m in range(blocks.linear - 1, -1, -1):
@@ -251,14 +265,14 @@ def _fold(blocks: _Blocks, p: int, line: np.ndarray) -> None:
             factor -= line[i] * polynomial[i]
         for i in range(n):
             line[i] += factor * polynomial[i]
-    for i in range(n):
+    for i in range(n if blocks.centred else 0):
         mean += line[i]
     for i in range(n):
         line[i] -= mean / n
 
 
 @kernel
-def _transpose(blocks: _Blocks, values: np.ndarray, line: np.ndarray, table: np.ndarray) -> None:
+def _transpose(blocks: Blocks, values: np.ndarray, line: np.ndarray, table: np.ndarray) -> None:
     """table += W^T values, for (nodes, columns) and (points, columns). ``line`` is work space."""
     for p in range(len(blocks.widths)):
         nodes = blocks.samples.items[blocks.samples.starts[p] : blocks.samples.starts[p + 1]]
@@ -274,7 +288,7 @@ def _transpose(blocks: _Blocks, values: np.ndarray, line: np.ndarray, table: np.
 
 @kernel
 def _entries(
-    blocks: _Blocks,
+    blocks: Blocks,
     problem: Problem,
     order: np.ndarray,
     slots: np.ndarray,

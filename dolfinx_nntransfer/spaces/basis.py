@@ -48,6 +48,15 @@ class Basis:
         return self.broken and bool((self.masks != np.bitwise_or.reduce(self.masks)).any())
 
     @property
+    def centres(self) -> np.ndarray:
+        """Where each dof lies, (dofs, dim): at its point, or at the midpoint of its entity."""
+        if self.nodal:
+            return self.points
+        corners = basix.geometry(self.element.cell_type)
+        members = self.masks[:, None] >> np.arange(len(corners)) & 1
+        return members @ corners / members.sum(1, keepdims=True)
+
+    @property
     def piola(self) -> bool:
         """Whether values are mapped with the cell, as those of edge and face elements are."""
         return not self.nodal and self.element.map_type != basix.MapType.identity

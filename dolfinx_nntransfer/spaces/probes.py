@@ -29,10 +29,8 @@ class Probes:
         self.cells, self._cell_nodes = cells, subspace.cell_nodes
         size = len(subspace.stored) // subspace.width
         self.weights = np.empty((len(cells), size, subspace.cell_nodes.shape[1]))
-        orientations = None
         if not subspace.basis.nodal and subspace.space.element.needs_dof_transformations:
             mesh.mesh.topology.create_entity_permutations()
-            orientations = mesh.mesh.topology.get_cell_permutation_info()
         for start in range(0, len(cells), _CHUNK):
             part = slice(start, start + _CHUNK)
             values = subspace.basis.tabulate(X[part])
@@ -40,11 +38,8 @@ class Probes:
                 tolerance = _ROUNDINGS * float(np.finfo(values.dtype).eps)
                 values = values.astype(np.float64, "C", copy=False)
                 _snap(values.reshape(-1), tolerance)
-            elif orientations is not None:
-                element = (
-                    subspace.space.sub(0).element if subspace.width > 1 else subspace.space.element
-                )
-                element.T_apply(values.reshape(-1), orientations[cells[part]], values.shape[2])
+            else:
+                transform_dofs(mesh, subspace, cells[part], values)
             if subspace.basis.piola:
                 maps = cell_maps(mesh, X[part], cells[part], values.dtype)
                 values = subspace.basis.element.push_forward(values, *maps)
@@ -63,6 +58,20 @@ class Probes:
         starts = np.arange(points * size + 1) * count
         data = self.weights.ravel()
         return scipy.sparse.csr_array((data, indices, starts), shape=(points * size, nodes))
+
+
+def transform_dofs(
+    mesh: MeshArrays, subspace: SubSpace, cells: np.ndarray, data: np.ndarray, dual: bool = False
+) -> None:
+    """Orient a basis, or its ``dual`` functionals, (cells, dofs, ...), as the mesh does; in place.
+
+    The mesh's entity permutations must exist.
+    """
+    if subspace.space.element.needs_dof_transformations:
+        element = subspace.space.sub(0).element if subspace.width > 1 else subspace.space.element
+        apply = element.Tt_inv_apply if dual else element.T_apply
+        orientations = mesh.mesh.topology.get_cell_permutation_info()[cells]
+        apply(data.reshape(-1), orientations, data[0, 0].size)
 
 
 def measures(J: np.ndarray) -> np.ndarray:

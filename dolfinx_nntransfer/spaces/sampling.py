@@ -1,5 +1,6 @@
 """A finite element function as samples for a network."""
 
+from collections.abc import Callable
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -26,6 +27,9 @@ _SHARED_MARGIN, _INNER_MARGIN = 2.5, 1.6
 # Ellipsoids are at most this much longer than thick, so that rounding cannot flatten them.
 _ASPECT = 1e7
 
+# From a sub-space, its real table, reference points and cells to (cells * points, values, columns).
+Reader = Callable[[SubSpace, np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+
 
 class Cloud(NamedTuple):
     """Samples from this rank's own cells. A point may come up again, here or on other ranks."""
@@ -36,15 +40,17 @@ class Cloud(NamedTuple):
     weights: np.ndarray  # The number of cells that each row speaks for.
 
 
-def sample(u: Function, mesh: MeshArrays, samples: str, enrich: Any, degree: Any) -> Cloud:
-    """Sample ``u``; the arguments are those of `fit`. Collective."""
+def sample(
+    u: Function, mesh: MeshArrays, samples: str, enrich: Any, degree: Any, reader: Reader
+) -> Cloud:
+    """Sample ``u``; the arguments are those of `fit`, and what reads moments. Collective."""
     with agreed(mesh.comm):
         _check(samples, enrich, degree)
         mesh.check("source")
     if len(set(mesh.comm.allgather((samples, enrich, degree)))) > 1:
         raise ValueError("The ranks differ in samples, enrich or quadrature_degree")
     subspaces = create_subspaces(u.function_space, mesh.comm)
-    sampler, cells = _Sampler(u, mesh, subspaces), np.arange(mesh.num_owned, dtype=np.int32)
+    sampler, cells = _Sampler(u, mesh, subspaces, reader), np.arange(mesh.num_owned, dtype=np.int32)
     superdegree, clouds = max(subspace.basis.superdegree for subspace in subspaces), []
     if samples != "quadrature":
         subspace = max(
@@ -94,8 +100,10 @@ def _spreads(points: np.ndarray) -> np.ndarray:
 class _Sampler:
     """Reads one function at the same reference points in many cells."""
 
-    def __init__(self, u: Function, mesh: MeshArrays, subspaces: list[SubSpace]) -> None:
-        self._mesh, self._subspaces = mesh, subspaces
+    def __init__(
+        self, u: Function, mesh: MeshArrays, subspaces: list[SubSpace], reader: Reader
+    ) -> None:
+        self._mesh, self._subspaces, self._read_moments = mesh, subspaces, reader
         array = u.x.array.astype(np.result_type(u.x.array, float))
         self._tables = [subspace.read(array, slice(None)) for subspace in subspaces]
         for subspace, table in zip(
@@ -108,8 +116,7 @@ class _Sampler:
         mesh, d, count = self._mesh, self._mesh.gdim, len(X)
         if nodes_of is None:
             first = rows = np.arange(len(cells) * count)
-            values = np.stack([self._probe(point, cells) for point in X], axis=1)
-            values = values.reshape(-1, values.shape[2])
+            values = self._probe(X, cells)
         else:
             nodes = np.arange(len(cells)) if nodes_of.basis.constant else nodes_of.cell_nodes[cells]
             _, first, rows = np.unique(nodes.ravel(), return_index=True, return_inverse=True)
@@ -122,11 +129,17 @@ class _Sampler:
         shapes = incidence @ self._shapes(X, cells).reshape(-1, d * d) / weights[:, None]
         return Cloud(x, values, shapes.reshape(-1, d, d), weights)
 
-    def _probe(self, point: np.ndarray, cells: np.ndarray) -> np.ndarray:
-        X, parts = np.tile(point, (len(cells), 1)), []
+    def _probe(self, X: np.ndarray, cells: np.ndarray) -> np.ndarray:
+        """The values at ``X`` in each cell in turn."""
+        count, parts = len(cells) * len(X), []
         for subspace, table in zip(self._subspaces, self._tables):
-            values = Probes(self._mesh, subspace, cells, X)(table.view(float)).view(table.dtype)
-            parts.append(values.mT.reshape(len(cells), len(subspace.stored)))
+            if subspace.basis.nodal:
+                tiles = (np.tile(point, (len(cells), 1)) for point in X)
+                read = (Probes(self._mesh, subspace, cells, tile) for tile in tiles)
+                values = np.stack([probes(table.view(float)) for probes in read], axis=1)
+            else:
+                values = self._read_moments(subspace, table.view(float), X, cells)
+            parts.append(values.view(table.dtype).reshape(count, len(subspace.stored)))
         return self._arrange(parts)
 
     def _arrange(self, parts: list[np.ndarray]) -> np.ndarray:

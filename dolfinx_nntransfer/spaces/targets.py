@@ -13,8 +13,6 @@ from dolfinx_nntransfer.geometry.keys import NO_KEY, cell_key
 from dolfinx_nntransfer.geometry.search import Queries
 from dolfinx_nntransfer.jit import kernel
 from dolfinx_nntransfer.parallel.communicators import reduce
-from dolfinx_nntransfer.spaces.basis import Basis
-from dolfinx_nntransfer.spaces.flattening import Projection
 from dolfinx_nntransfer.spaces.meshes import MeshArrays
 from dolfinx_nntransfer.spaces.quadrature import quadrature
 from dolfinx_nntransfer.spaces.subspaces import SubSpace
@@ -54,7 +52,7 @@ class Target:
         return scipy.sparse.eye_array(len(self.nodes) * self.subspace.width, format="csr")
 
     def _choose(self, mesh: MeshArrays, cells: np.ndarray) -> tuple[np.ndarray, Queries]:
-        nodes, cells, slots, _ = _elect(mesh, self.subspace, cells)
+        nodes, cells, slots, _ = elect(mesh, self.subspace, cells)
         return nodes, create_queries(mesh, self.subspace.basis.points, cells, slots)
 
     def _combine(self, values: np.ndarray) -> np.ndarray:
@@ -78,22 +76,9 @@ class Target:
 class MomentTarget(Target):
     """A sub-space whose dofs are integrals, which dolfinx's ``interpolate`` forms."""
 
-    def __init__(
-        self,
-        mesh: MeshArrays,
-        subspace: SubSpace,
-        cells: np.ndarray,
-        degree: int | None,
-        limit: bool,
-    ) -> None:
-        """With a ``degree``, those values come from a `Projection`."""
-        self._degree, self._limit = degree, limit
-        self._projection: Projection | None = None
-        super().__init__(mesh, subspace, cells)
-
     def _choose(self, mesh: MeshArrays, cells: np.ndarray) -> tuple[np.ndarray, Queries]:
         basis = self.subspace.basis
-        nodes, winners, slots, keys = _elect(mesh, self.subspace, cells)
+        nodes, winners, slots, keys = elect(mesh, self.subspace, cells)
         # The last cell to write a dof decides it, so the cells go by falling key.
         self._cells, first, rows = np.unique(winners, return_index=True, return_inverse=True)
         order = np.argsort(keys[first])[::-1]
@@ -105,12 +90,7 @@ class MomentTarget(Target):
         won[self._rows, slots] = 1
         self._needed = np.flatnonzero(won @ self._pattern.astype(np.float32))
         rows, points = np.divmod(self._needed, len(basis.points))
-        if self._degree is None:
-            return nodes, create_queries(mesh, basis.points, self._cells[rows], points)
-        read = self._projection = Projection(
-            mesh, self.subspace, self._degree, self._cells[rows], points
-        )
-        return nodes, create_queries(mesh, read.X, read.cells, read.slots)
+        return nodes, create_queries(mesh, basis.points, self._cells[rows], points)
 
     @functools.cached_property
     def _scratch(self) -> fem.Function:
@@ -121,11 +101,6 @@ class MomentTarget(Target):
     def _combine(self, values: np.ndarray) -> np.ndarray:
         if np.iscomplexobj(values):
             return self._combine(values.real) + 1j * self._combine(values.imag)
-        return self._interpolate(
-            self._projection(values, self._limit) if self._projection else values
-        )
-
-    def _interpolate(self, values: np.ndarray) -> np.ndarray:
         subspace, scratch = self.subspace, self._scratch
         everywhere = np.zeros((values.shape[1], len(self._cells) * len(subspace.basis.points)))
         for row, column in zip(everywhere, values.T):
@@ -140,7 +115,6 @@ class MomentTarget(Target):
         return np.where(self._pattern[self._slots], numbers[self._rows], -1)
 
     def _uses(self, points: np.ndarray) -> np.ndarray:
-        points = self._projection.depends_on(points) if self._projection else points
         return np.append(points, False)[self._point_numbers()].any(1)
 
     def operator(self) -> scipy.sparse.csr_array:
@@ -150,14 +124,13 @@ class MomentTarget(Target):
         for point, value in np.ndindex(numbers.shape[1], size):
             unit = np.zeros((len(self._needed), size))
             unit[self._needed % numbers.shape[1] == point, value] = 1
-            response = self._interpolate(unit) * (numbers[:, point, None] >= 0)
+            response = self._combine(unit) * (numbers[:, point, None] >= 0)
             node, column = np.nonzero(response)
             where = node * width + column, numbers[node, point] * size + value
             entries.append((response[node, column], *where))
         data, rows, columns = map(np.concatenate, zip(*entries))
         shape = len(self.nodes) * width, len(self._needed) * size
-        matrix = scipy.sparse.csr_array((data, (rows, columns)), shape=shape)
-        return matrix @ self._projection.matrix() if self._projection else matrix
+        return scipy.sparse.csr_array((data, (rows, columns)), shape=shape)
 
 
 class MeanTarget(Target):
@@ -184,17 +157,8 @@ class MeanTarget(Target):
 _MEAN_DEGREE = 2
 
 
-def create_target(
-    mesh: MeshArrays,
-    subspace: SubSpace,
-    cells: np.ndarray,
-    sources: list[Basis],
-    limit: bool = True,
-) -> Target:
-    """The target for a sub-space on the chosen cells. Collective.
-
-    It integrates the jumps of any edge or face element among ``sources``, if it is one itself.
-    """
+def create_target(mesh: MeshArrays, subspace: SubSpace, cells: np.ndarray) -> Target:
+    """The target for a sub-space on the chosen cells. Collective."""
     basis = subspace.basis
     if basis.nodal:
         return (MeanTarget if basis.constant else Target)(mesh, subspace, cells)
@@ -204,10 +168,7 @@ def create_target(
     if len(subspace.stored) < len(subspace.components) or not len(basis.points):
         raise NotImplementedError(f"dolfinx cannot interpolate into {subspace.space.ufl_element()}")
     mesh.mesh.topology.create_entity_permutations()
-    jumps = basis.piola and any(source.piola for source in sources)
-    return MomentTarget(
-        mesh, subspace, cells, max(s.superdegree for s in sources) if jumps else None, limit
-    )
+    return MomentTarget(mesh, subspace, cells)
 
 
 def create_queries(
@@ -220,7 +181,7 @@ def create_queries(
     return Queries(x, sides, mesh.regions.take(cells))
 
 
-def _elect(
+def elect(
     mesh: MeshArrays, subspace: SubSpace, cells: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """The nodes that this rank computes, with the cell, the place in it and its key. Collective."""

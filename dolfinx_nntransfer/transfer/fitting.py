@@ -1,5 +1,6 @@
 """Fitting a mesh-free surrogate to a finite element function."""
 
+import functools
 from typing import Literal
 
 from mpi4py import MPI
@@ -7,6 +8,7 @@ from mpi4py import MPI
 import numpy as np
 from dolfinx.fem import Function
 
+from dolfinx_nntransfer.methods.evaluator import read_in_cells
 from dolfinx_nntransfer.models.settings import LocalRBFELM, Model
 from dolfinx_nntransfer.parallel.communicators import reduce
 from dolfinx_nntransfer.parallel.threads import within_share
@@ -38,7 +40,7 @@ def fit(
         u0: A function in any space. Where it has several values at a point, their mean is fitted.
         model: The network and its settings.
         samples: Where to read ``u0``. If its dofs are not values at points, ``"dofs"`` means the
-            nodes of a Lagrange element of its degree.
+            nodes of a Lagrange element of its degree, and it is read as a transfer reads it.
         enrich: Also read it at quadrature points of the cells whose volume is above this, in the
             units of the mesh; ``"auto"`` takes those far larger than the mean.
         quadrature_degree: The degree of the rule. By default twice the element's, and for
@@ -50,12 +52,13 @@ def fit(
     if not isinstance(u0, Function):
         raise TypeError(f"u0 must be a dolfinx Function, not {type(u0).__name__}; see fit_points")
     mesh = MeshArrays(u0.function_space.mesh)
-    cloud = sample(u0, mesh, samples, enrich, quadrature_degree)
+    reader = functools.partial(read_in_cells, mesh)
+    cloud = sample(u0, mesh, samples, enrich, quadrature_degree, reader)
     surrogate = create_surrogate(mesh.comm, *cloud, model, outside, check)
     if not check or isinstance(model, LocalRBFELM) or samples != "dofs" or enrich is not None:
         return surrogate
     # Held-out nodes do not show a network that swings inside stretched cells; the default does.
-    midpoints = sample(u0, mesh, "quadrature", None, 1)
+    midpoints = sample(u0, mesh, "quadrature", None, 1, reader)
 
     def distance(other: Surrogate) -> np.ndarray:
         gaps = abs(other(midpoints.x.T, "nearest").T - midpoints.values)
