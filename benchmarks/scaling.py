@@ -79,8 +79,8 @@ def measure(case, dofs):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--case", default="triangle P1", choices=CASES)
-    parser.add_argument("--dofs", type=int, default=50_000, help="per rank")
-    parser.add_argument("--ranks", type=int, nargs="*", default=[2, 4, 8, 12, 16])
+    parser.add_argument("--dofs", type=int, default=20_000, help="per rank")
+    parser.add_argument("--ranks", type=int, nargs="*", default=[2, 4, 8, 16])
     args = parser.parse_args()
     if not args.ranks:
         measure(CASES[args.case], args.dofs)

@@ -64,7 +64,7 @@ def assert_one_linear_map(a, b, pair, **options):
     gaps = times(A.multTranspose, y, weights, x) - owned(back)
     assert peak(abs(gaps)) < 1e-9 * peak(abs(owned(back)))
     assert A.getBlockSizes() == tuple(V.dofmap.index_map_bs for V in spaces)
-    assert dot(back, u) == pytest.approx(dot(weights, v), abs=tolerance * dot(v, v))
+    assert dot(back, u) == pytest.approx(dot(weights, v), abs=tolerance * dot(v, v).real)
     A.destroy()
 
 
