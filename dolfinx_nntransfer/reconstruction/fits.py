@@ -90,7 +90,7 @@ class Work(NamedTuple):
     x: np.ndarray  # (3, n)
     z: np.ndarray  # (3, n): the samples in the frame.
     frame: np.ndarray
-    ridge: np.ndarray  # (1,)
+    ridge: np.ndarray  # The patch's own, and that times the residual.
     factor: np.ndarray  # (n, n)
     checks: np.ndarray  # (checks, n); see `create_checks`.
     normals: np.ndarray  # (checks, 3)
@@ -108,7 +108,7 @@ def create_work(problem: Problem, rows: int) -> Work:
         x=np.empty((3, width)),
         z=np.zeros((3, width)),
         frame=np.empty((7, 3)),
-        ridge=np.empty(1),
+        ridge=np.empty(2),
         factor=np.empty((width, width)),
         checks=np.empty((CHECKS[problem.network.dim], width)),
         normals=np.empty((CHECKS[problem.network.dim], 3)),
@@ -146,6 +146,8 @@ def prepare(problem: Problem, p: int, work: Work) -> bool:
     if one_layer:
         flatten(work.z, n, work.frame)
     work.ridge[0] = network.ridge * (1 + network.irregular * _valence_variance(graph, vertices))
+    # A flattened network cannot stand in for the element across the wall.
+    work.ridge[1] = work.ridge[0] * (1.0 if one_layer else network.residual)
     if not factorise(work.z, n, network.narrow, work.ridge[0], work.factor):
         return False
     prepare_checks(problem, p, spikes, work, None)
@@ -249,7 +251,7 @@ def features(
     for j in range(len(work.own)):
         slot = work.own[j] = work.slots[graph.coincident[graph.cell_nodes[points.cells[point], j]]]
         weight = points.basis[point, j]
-        units[slot] += network.residual * work.ridge[0] * weight  # u_j - s(x_j) = ridge w_j.
+        units[slot] += work.ridge[1] * weight  # u_j - s(x_j) = ridge w_j.
         offset = add(offset, -weight, (work.z[0, slot], work.z[1, slot], work.z[2, slot]))
     return dot(z, z) <= REACH2, offset
 

@@ -11,14 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from dolfinx_nntransfer.geometry.adjacency import AdjacencyList, create_lists, length, span
-from dolfinx_nntransfer.geometry.vectors import dot, row, subtract
 from dolfinx_nntransfer.jit import helper, kernel
 from dolfinx_nntransfer.reconstruction.fits import Problem, fit_once
 from dolfinx_nntransfer.reconstruction.graph import Graph
 from dolfinx_nntransfer.reconstruction.limiter import Limiting
 from dolfinx_nntransfer.reconstruction.patches import Patches
 from dolfinx_nntransfer.reconstruction.sites import Sites
-from dolfinx_nntransfer.reconstruction.smoothness import UNKNOWN, Smoothness, least_and_largest
+from dolfinx_nntransfer.reconstruction.smoothness import Smoothness, least_and_largest
 
 # Kinks are sought where the network's error indicator is this share of the element's.
 _SUSPECT = 0.5
@@ -70,8 +69,9 @@ def refit_sides(
         return False
     vertices = patches.vertices.union(np.flatnonzero(suspects.any(0)), len(graph.keys))
     misfits, found = roughness(state.table, vertices), False
+    misfits[:, vertices] /= roughness.radii.take(vertices) ** (degree + 1)
     for c in np.flatnonzero(suspects.any(1)):
-        sides = _find_sides(problem, np.flatnonzero(suspects[c]), wanted[c], misfits[c], degree)
+        sides = _find_sides(problem, np.flatnonzero(suspects[c]), wanted[c], misfits[c])
         if not len(places := sides.sites.items):
             continue
         members = sides.sites._replace(items=sites.members.items.take(places))
@@ -98,18 +98,18 @@ def _suspect(
     found = False
     for p in range(suspects.shape[1]):
         for at in span(sites.members, p):
-            for c in range(
-                len(wanted) if state.doubtful[at] and state.errors[at, 0] < np.inf else 0
-            ):
-                least = least_and_largest(graph, np.int64(sites.cells[at]), smoothness[c])[0]
+            if not state.doubtful[at] or state.errors[at, 0] == np.inf:
+                continue
+            for c in range(len(wanted)):
+                least, largest = least_and_largest(graph, np.int64(sites.cells[at]), smoothness[c])
                 extent = state.fitted.ranges[p, c, 1] - state.fitted.ranges[p, c, 0]
-                if max(_SUSPECT * least, _EXACT * extent) < state.errors[at, c]:
+                if max(_SUSPECT * (least + largest) / 2, _EXACT * extent) < state.errors[at, c]:
                     wanted[c, at] = suspects[c, p] = found = True
     return found
 
 
 def _find_sides(
-    problem: Problem, chosen: np.ndarray, wanted: np.ndarray, misfits: np.ndarray, degree: int
+    problem: Problem, chosen: np.ndarray, wanted: np.ndarray, misfits: np.ndarray
 ) -> _Sides:
     """The sides of the chosen patches that hold a wanted site."""
     graph, patches = problem.graph, problem.patches
@@ -128,7 +128,7 @@ def _find_sides(
         marks=np.full(len(graph.x), -1, np.int32),
         nodes=np.empty(len(graph.x), np.int32),
     )
-    count = _split(problem, chosen, wanted, misfits, degree, work, sides)
+    count = _split(problem, chosen, wanted, misfits, work, sides)
     samples, vertices, sites = (
         AdjacencyList(starts[: count + 1], items[: starts[count]])
         for starts, items in (sides.patches.samples, sides.patches.vertices, sides.sites)
@@ -142,7 +142,6 @@ def _split(
     chosen: np.ndarray,
     wanted: np.ndarray,
     misfits: np.ndarray,
-    degree: int,
     work: _Work,
     sides: _Sides,
 ) -> int:
@@ -151,7 +150,7 @@ def _split(
     for p in chosen:
         vertices, top = lists.items[lists.starts[p] : lists.starts[p + 1]], 0.0
         for k in range(len(vertices)):
-            value = _roughness(graph, np.int64(vertices[k]), misfits, degree)
+            value = misfits[vertices[k]]
             work.roughness[0, k] = work.roughness[1, k] = value
             top = max(top, value)
         median = max(_median(work.roughness[1], len(vertices)), _EXACT * top)
@@ -161,7 +160,7 @@ def _split(
         for k in range(len(vertices)):
             work.labels[vertices[k]] = _ROUGH if work.roughness[0, k] > threshold else _FREE
         for vertex in vertices:  # A star that is too small to tell may lie on the same kink.
-            if misfits[vertex] == UNKNOWN:
+            if misfits[vertex] < 0:
                 for at in span(graph.neighbours, np.int64(vertex)):
                     if work.labels[graph.neighbours.items[at]] == _ROUGH:
                         work.labels[vertex] = _ELSEWHERE
@@ -173,18 +172,6 @@ def _split(
         for vertex in vertices:
             work.labels[vertex] = _ELSEWHERE
     return count
-
-
-@helper
-def _roughness(graph: Graph, vertex: int, smoothness: np.ndarray, degree: int) -> float:
-    """The indicator over h^(degree + 1), with h the root mean square of the vertex's edges."""
-    squares = 0.0
-    for at in span(graph.neighbours, vertex):
-        other = np.int64(graph.neighbours.items[at])
-        edge = subtract(row(graph.vertex_x, other), row(graph.vertex_x, vertex))
-        squares += dot(edge, edge)
-    h = np.sqrt(squares / (length(graph.neighbours, vertex) - 1))
-    return max(smoothness[vertex], 0.0) / h ** (degree + 1)
 
 
 @helper

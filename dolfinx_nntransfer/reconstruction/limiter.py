@@ -184,6 +184,9 @@ def limit_doubtful(
             if not state.doubtful[at] or state.fitted.errors[p, 0] == np.inf:
                 continue
             point, cell = np.uint32(sites.members.items[at]), np.int64(sites.cells[at])
+            simple = not (sites.faces[at] or sites.beyond[at] or element.coincides)
+            if simple and _pass_whole(graph, element, state, smoothness, p, at, point, cell, least):
+                continue
             for c in range(len(goals)):
                 plain, error = values[point, c], state.errors[at, c]
                 goals[c] = plain + state.fitted.corrections[at, c]
@@ -271,6 +274,36 @@ def _pulled(point: _Point, floor: float, ceiling: float, trust: float, beyond: b
     if not (plain < 0 <= low or plain > 0 >= high):  # It rings only where e nears the range.
         least = min(least, CLEAR * error * (error / max(high - low, 1e-300)))
     return _clip(_clip(plain, floor, ceiling), plain - trust * least, plain + trust * least)
+
+
+@helper
+def _pass_whole(
+    graph: Graph,
+    element: Element,
+    state: Limiting,
+    smoothness: np.ndarray,
+    p: int,
+    at: int,
+    point: int,
+    cell: int,
+    estimates: np.ndarray,
+) -> bool:
+    """A short cut where plainly no rule bites: add the corrections of a site, and say so."""
+    corrections, _, ranges = state.fitted
+    for c in range(len(estimates)):
+        plain, change, error = state.values[point, c], corrections[at, c], state.errors[at, c]
+        low, high = ranges[p, c, 0], ranges[p, c, 1]
+        least, largest = least_and_largest(graph, cell, smoothness[c])
+        in_range = low <= min(plain, plain + change) and max(plain, plain + change) <= high
+        if not (in_range and abs(change) <= _reach(element.trust, least, error + 1e-300, change)):
+            return False
+        if element.degree == 0 or (least < error and abs(change) > least * (PEAK * least / error)):
+            return False
+        estimates[c] = min(error, 4 * largest) / max(high - low, 1e-300)
+    for c in range(len(estimates)):
+        state.values[point, c] += corrections[at, c]
+        state.totals[p, c, 1] += estimates[c] ** 2
+    return True
 
 
 @helper

@@ -31,11 +31,16 @@ class _Bases(NamedTuple):
 
     starts: np.ndarray  # Where they begin in `pairs`; -1 until they are found.
     counts: np.ndarray  # How many pairs; -1 if they fit anything.
+    radii: np.ndarray  # The root mean square of its edges.
     pairs: np.ndarray  # Two values for each node of the star: short loops cost more than sums.
 
 
 class Smoothness:
-    """Measures the indicator. A star's polynomials are found when it is first asked for."""
+    """Measures the indicator. A star's polynomials are found when it is first asked for.
+
+    Attributes:
+        radii: For the vertices asked for so far, the root mean square of their edges.
+    """
 
     def __init__(self, graph: Graph, degree: int, dim: int, gdim: int) -> None:
         self._graph, self._polynomials = graph, (degree, dim, gdim)
@@ -44,7 +49,8 @@ class Smoothness:
         self._sizes = np.diff(graph.stars.starts)
         self._widest, self._used, size = int(self._sizes.max(initial=0)), 0, len(graph.keys)
         pairs = np.empty((len(graph.stars.items) * (self._terms // 2), 2))  # Unused pages are free.
-        self._bases = _Bases(np.full(size, -1), np.empty(size, np.int16), pairs)
+        self._bases = _Bases(np.full(size, -1), np.empty(size, np.int16), np.empty(size), pairs)
+        self.radii = self._bases.radii
 
     def __call__(self, table: np.ndarray, vertices: np.ndarray) -> np.ndarray:
         """From real values, (nodes, columns), to (columns, all vertices); set at ``vertices``."""
@@ -142,6 +148,12 @@ def _fit_stars(
     for vertex in vertices:
         n = length(stars, vertex)
         gather(graph.x, stars.items, stars.starts[vertex], n, z)
+        squares = 0.0
+        for at in span(graph.neighbours, vertex):
+            other = np.int64(graph.neighbours.items[at])
+            edge = subtract(row(graph.vertex_x, other), row(graph.vertex_x, vertex))
+            squares += dot(edge, edge)
+        bases.radii[vertex] = np.sqrt(squares / (length(graph.neighbours, vertex) - 1))
         if dim == 1:  # In the plane, a linear function fits the three nodes of a bend.
             _along_chord(z, n)
         rank = orthonormalise(z, n, 1 if dim == 1 else gdim, degree, _RANK_TOLERANCE, q, last)
