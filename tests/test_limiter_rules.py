@@ -22,8 +22,11 @@ def limited(plain, c, e, b, nearby, samples, trust, recovered):
     floor = max(low - room, min(low, plain) - rise, 0 if low >= 0 else -np.inf)
     ceiling = min(high + room, max(high, plain) + rise, 0 if high <= 0 else np.inf)
     turned = plain < 0 <= low or plain > 0 >= high
-    pull = trust * (b if turned else min(b, CLEAR * e**2 / max(high - low, 1e-300)))
-    start = np.clip(np.clip(plain, floor, ceiling), plain - pull, plain + pull)
+    inside, pull = np.clip(plain, floor, ceiling), trust * b
+    if not turned:
+        jump = trust * CLEAR * e**2 / max(high - low, 1e-300)
+        pull = min(pull, jump, max(2 * PEAK * e - abs(plain - inside), 0))
+    start = np.clip(inside, plain - pull, plain + pull)
 
     # Size
     opposed = recovered * (goal - start) < 0 and e > b

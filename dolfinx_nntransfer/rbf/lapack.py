@@ -1,88 +1,74 @@
-"""SciPy's LAPACK and BLAS, callable from cached kernels.
+"""Cholesky's method for the small matrices of patches.
 
-Matrices are C-ordered and may be wider than the block in use. A Cholesky factor is held as the
-upper triangle R of K = R^T R; right-hand sides are rows.
+A matrix is C-ordered and at least ``padded(n)`` square; what lies beyond its leading (n, n) block is
+work space. A factor is held as the upper triangle R of K = R^T R. Right-hand sides are rows.
 """
 
-import ctypes
-from typing import Any
-
-import llvmlite.binding
 import numpy as np
-import scipy.linalg.cython_lapack
-from numba import types
-from numba.core import cgutils
-from numba.extending import get_cython_function_address
 
-from dolfinx_nntransfer.jit import INTERPRETED, helper, native
+from dolfinx_nntransfer.jit import helper
+from dolfinx_nntransfer.rbf.tile import COLUMNS, ROWS, eliminate
 
 
-def _routine(library: str, name: str, arguments: int) -> Any:
-    """Scatterer by name: an address in the compiled code could not be cached."""
-    symbol = f"dolfinx_nntransfer_{name}"
-    address = get_cython_function_address(f"scipy.linalg.cython_{library}", name)
-    if INTERPRETED:
-        return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * arguments)(address)
-    llvmlite.binding.add_symbol(symbol, address)
-    return types.ExternalFunction(symbol, types.void(*[types.voidptr] * arguments))
+def padded(n: int) -> int:
+    """The size of a matrix, and the length of a work row, for ``n`` samples."""
+    return (n + 15) // 16 * 16 + 24
 
 
-# A routine's C signature is the name of its capsule.
-if "int *" not in repr(scipy.linalg.cython_lapack.__pyx_capi__["dpotrf"]):
-    raise ImportError(
-        "dolfinx_nntransfer needs a SciPy whose cython_lapack takes 32-bit integers, as the builds "
-        "on PyPI and conda-forge do. This one takes 64-bit integers."
-    )
-_potrf = _routine("lapack", "dpotrf", 5)
-_trsm = _routine("blas", "dtrsm", 11)
-_trsv = _routine("blas", "dtrsv", 8)
-_L, _N, _T = map(ord, "LNT")
-
-
-@native(lambda value: np.array(value).ctypes)
-def _ref(typing_context: Any, value: Any) -> Any:
-    """Address of a copy of a scalar on the stack, as Fortran takes its arguments."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.bitcast(cgutils.alloca_once_value(builder, args[0]), cgutils.voidptr_t)
-
-    return types.voidptr(value), generate
+def create_matrix(n: int) -> np.ndarray:
+    """Zeros for up to ``n`` samples, with each row at the start of a cache line."""
+    size = padded(n)
+    flat = np.zeros(size * size + 8)
+    return flat[-flat.ctypes.data // 8 % 8 :][: size * size].reshape(size, size)
 
 
 @helper
 def cholesky(matrix: np.ndarray, n: int) -> bool:
     """Factorise the leading (n, n) block in place from its upper triangle; True on success."""
-    info = np.int32(0)
-    status = _ref(info)
-    size, stride = _ref(np.int32(n)), _ref(np.int32(matrix.shape[1]))
-    _potrf(_ref(np.uint8(_L)), size, matrix.ctypes, stride, status)
-    return _read(status) == 0
-
-
-@native(lambda address: ctypes.c_int32.from_address(address.data).value)
-def _read(typing_context: Any, address: Any) -> Any:
-    """The int32 at an address."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(builder.bitcast(args[0], cgutils.int32_t.as_pointer()))
-
-    return types.int32(address), generate
+    width, size = matrix.shape[1], (n + ROWS - 1) & -ROWS
+    if min(matrix.shape) < n + 24:
+        raise ValueError("the matrix is not padded")
+    for i in range(size):  # The identity fills the last tiles.
+        for j in range(np.uint64(n), np.uint64(n + COLUMNS)):
+            matrix[i, j] = i == j
+    for left in range(0, size, COLUMNS):  # These columns stay in the first cache.
+        right = np.uint64(left + COLUMNS)
+        for top in range(0, min(left + COLUMNS, size), ROWS):
+            eliminate(matrix, (top, 1, width), (left, width), top, top < left)
+            for i in range(np.uint64(top), np.uint64(top + ROWS if top >= left else 0)):
+                if not matrix[i, i] > 0:
+                    return False
+                inverse = 1 / np.sqrt(matrix[i, i])
+                for j in range(i, right):
+                    matrix[i, j] *= inverse
+                for k in range(i + np.uint64(1), np.uint64(top + ROWS)):
+                    for j in range(k, right):
+                        matrix[k, j] -= matrix[i, k] * matrix[i, j]
+    return True
 
 
 @helper
 def substitute(factor: np.ndarray, n: int, rows: np.ndarray, count: int, backward: bool) -> None:
     """Replace each of the first ``count`` rows b by R^-T b, or by R^-1 b if ``backward``."""
-    lower, plain = _ref(np.uint8(_L)), _ref(np.uint8(_N))
-    mode = _ref(np.uint8(_T if backward else _N))
-    size, stride = _ref(np.int32(n)), _ref(np.int32(factor.shape[1]))
-    if count == 1:
-        _trsv(lower, mode, plain, size, factor.ctypes, stride, rows.ctypes, _ref(np.int32(1)))
-    else:
-        number, width = _ref(np.int32(count)), _ref(np.int32(rows.shape[1]))
-        _trsm(
-            lower, lower, mode, plain, size, number, _ref(1.0),
-            factor.ctypes, stride, rows.ctypes, width,
-        )  # fmt: skip
+    width, size = factor.shape[1], (n + ROWS - 1) & -ROWS
+    start = size * width
+    for first in range(0, count, COLUMNS):
+        columns = min(COLUMNS, count - first)
+        spare = factor[size:].flat
+        for i in range(size * COLUMNS):
+            spare[i] = 0.0
+        for c in range(columns):
+            for i in range(n):
+                spare[i * COLUMNS + c] = rows[np.uint64(first + c), i]
+        for top in range(0, size, ROWS):
+            if backward:  # The same steps, from the last row and column.
+                a = (size - 1 - top) * width + size - 1, -width, -1
+                eliminate(factor, a, (start + (size - 1) * COLUMNS, -COLUMNS), top, True)
+            else:
+                eliminate(factor, (top, 1, width), (start, COLUMNS), top, True)
+        for c in range(columns):
+            for i in range(n):
+                rows[np.uint64(first + c), i] = spare[i * COLUMNS + c]
 
 
 @helper

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dolfinx_nntransfer.jit import helper
-from dolfinx_nntransfer.rbf.lapack import cholesky
+from dolfinx_nntransfer.rbf.lapack import cholesky, padded  # noqa: F401
 
 # Weight of the cubic term: large enough that cubics are fitted almost free of the ridge.
 CUBIC = 10.0
@@ -38,11 +38,6 @@ def gaussian(r2: float) -> float:
     e = 1 / 720 + t * (1 / 5040 + t * (1 / 40320 + t * e))
     e = 1 + t * (1 + t * (1 / 2 + t * (1 / 6 + t * (1 / 24 + t * (1 / 120 + t * e)))))
     return e**16
-
-
-def padded(n: int) -> int:
-    """Length of a work row for ``n`` samples: `unit_row` reads and writes whole vectors."""
-    return (n + 15) // 16 * 16 + 8
 
 
 @helper

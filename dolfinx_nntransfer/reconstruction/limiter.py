@@ -271,9 +271,12 @@ def _pulled(point: _Point, floor: float, ceiling: float, trust: float, beyond: b
     if beyond:  # There u_h amplifies noise, so the network overrules it where they disagree.
         slack = max(2 * error - abs(plain - goal), 0.0)
         return _clip(_clip(plain, goal - slack, goal + slack), floor, ceiling)
-    if not (plain < 0 <= low or plain > 0 >= high):  # It rings only where e nears the range.
-        least = min(least, CLEAR * error * (error / max(high - low, 1e-300)))
-    return _clip(_clip(plain, floor, ceiling), plain - trust * least, plain + trust * least)
+    pull, inside = trust * least, _clip(plain, floor, ceiling)
+    if not (plain < 0 <= low or plain > 0 >= high):
+        # It rings only where e nears the range, and then by no more than a few e.
+        beside_jump = trust * CLEAR * error * (error / max(high - low, 1e-300))
+        pull = min(pull, beside_jump, max(2 * PEAK * error - abs(plain - inside), 0.0))
+    return _clip(inside, plain - pull, plain + pull)
 
 
 @helper
