@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from dolfinx_nntransfer.transfer.report import Report
     from dolfinx_nntransfer.transfer.transfer import Transfer
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "ELM",
     "MLP",

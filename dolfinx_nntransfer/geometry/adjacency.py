@@ -1,4 +1,4 @@
-"""AdjacencyList of indices of varying length, in compressed rows."""
+"""Lists of indices of varying length, in compressed rows."""
 
 from typing import NamedTuple
 
