@@ -6,7 +6,7 @@ from problems import DG0, P1, P2, WORLD, boxes, cliff, field, ripple
 
 import dolfinx_nntransfer as nnt
 from dolfinx_nntransfer.reconstruction import limiter
-from dolfinx_nntransfer.reconstruction.limiter import CLEAR, PEAK, ROOM, SLOPE
+from dolfinx_nntransfer.reconstruction.limiter import CLEAR, PEAK, ROOM, SLOPE, TRUST
 
 
 def limited(plain, c, e, b, nearby, samples, trust, recovered):
@@ -15,10 +15,12 @@ def limited(plain, c, e, b, nearby, samples, trust, recovered):
 
     # Range
     extreme = np.clip(goal, low, high)
-    plateau = np.count_nonzero(abs(samples - extreme) <= 1e-8 * (high - low)) >= 3
-    ringing = CLEAR if plateau or not b else min(PEAK * max(e / b, 1), CLEAR)
+    equal = np.count_nonzero(abs(samples - extreme) <= 1e-8 * (high - low))
+    ringing = min(PEAK * max(e / max(b, nearby - e, 1e-300), 1), CLEAR) if equal < 3 else CLEAR
+    if equal < 0.2 * len(samples):
+        ringing *= np.clip(TRUST / 2 * e / max(nearby, 1e-300) - 1, 0, 1)
     room = max(2 * (abs(goal - extreme) - ringing * e), 0)
-    rise = ROOM * nearby if room else 0
+    rise = ROOM * nearby
     floor = max(low - room, min(low, plain) - rise, 0 if low >= 0 else -np.inf)
     ceiling = min(high + room, max(high, plain) + rise, 0 if high <= 0 else np.inf)
     turned = plain < 0 <= low or plain > 0 >= high

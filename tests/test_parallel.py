@@ -184,14 +184,6 @@ def test_threads_do_not_change_the_result(monkeypatch):
     assert error(*results) < 1e-6
 
 
-def test_workers_start_no_threads_of_their_own(monkeypatch):
-    monkeypatch.setattr(threads, "thread_count", lambda: 2)
-    counts = []
-    with threads.serial_blas():
-        threads.in_threads(lambda *_: counts.extend(threadpool_info()), 8, 1.0)
-    assert {info["num_threads"] for info in counts if info["user_api"] == "blas"} == {1}
-
-
 def test_training_keeps_to_the_rank_share_and_restores_the_limits(monkeypatch):
     torch = pytest.importorskip("torch")
     monkeypatch.setattr(threads, "thread_count", lambda: 1)

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from itertools import pairwise
 
 from mpi4py import MPI
@@ -62,14 +62,7 @@ def in_threads(work: Callable[[int, int], object], count: int, seconds_each: flo
 @functools.lru_cache(maxsize=1)
 def _pool(process: int, threads: int) -> ThreadPoolExecutor:
     """Keyed by process, as a forked child inherits no threads."""
-    # An OpenMP build of BLAS takes its limit from the calling thread, so each worker sets its own.
-    openmp = _libraries(False).select(user_api="openmp")
-    return ThreadPoolExecutor(threads, initializer=lambda: openmp.limit(limits=1))
-
-
-def serial_blas() -> AbstractContextManager:
-    """Keep BLAS and LAPACK to their calling thread: on small matrices their threads only cost."""
-    return _libraries(False).limit(limits=1, user_api="blas")
+    return ThreadPoolExecutor(threads)
 
 
 @contextmanager

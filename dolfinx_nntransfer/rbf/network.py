@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dolfinx_nntransfer.jit import helper
-from dolfinx_nntransfer.rbf.lapack import cholesky, padded  # noqa: F401
+from dolfinx_nntransfer.rbf.cholesky import cholesky
 
 # Weight of the cubic term: large enough that cubics are fitted almost free of the ridge.
 CUBIC = 10.0

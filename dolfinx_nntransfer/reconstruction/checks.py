@@ -23,8 +23,8 @@ from dolfinx_nntransfer.geometry.vectors import (
     subtract,
 )
 from dolfinx_nntransfer.jit import helper
+from dolfinx_nntransfer.rbf.cholesky import inverse_column, substitute
 from dolfinx_nntransfer.rbf.frame import in_frame
-from dolfinx_nntransfer.rbf.lapack import inverse_column, substitute
 from dolfinx_nntransfer.reconstruction.graph import Graph
 from dolfinx_nntransfer.reconstruction.patches import Patches
 
@@ -35,6 +35,8 @@ CHECKS, _STEPS = (0, 8, 14, 22), (0, 1, 4, 6)
 _PARALLEL = 0.97
 # A step lies this share of the way from a facet to its cell's midpoint, where no element has nodes.
 _OFFSET = 0.618
+# By dimension, the share of a step that counts: the more rows a patch has, the less it rings.
+_STEP_SHARE = (0.0, 0.35, 0.35, 1.0)
 # A patch that is no thicker than this many cells is one layer of them.
 _ONE_LAYER = 1.2
 # A facet lies in a row if this share of a full row of vertices is within this many cells of it.
@@ -117,7 +119,7 @@ def create_checks(
             squares += check[i] ** 2
         # A sample in a corner is far from the others, and its error says little of the patch.
         squares = squares if k < steps else np.sqrt(squares * max(squares, typical))
-        scale = 1 / squares if squares else 0.0
+        scale = (_STEP_SHARE[dim] if k < steps else 1.0) / squares if squares else 0.0
         for i in range(n):
             check[i] *= scale
 

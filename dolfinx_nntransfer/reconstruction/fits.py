@@ -10,6 +10,7 @@ itself, which is steadier for elements whose own interpolation amplifies errors:
 degree, and those that extrapolate towards their vertices.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -17,10 +18,10 @@ import numpy as np
 from dolfinx_nntransfer.geometry.adjacency import AdjacencyList, length, span
 from dolfinx_nntransfer.geometry.vectors import Vector, add, dot, project, row, subtract
 from dolfinx_nntransfer.jit import helper, kernel
-from dolfinx_nntransfer.parallel.threads import in_threads, serial_blas
+from dolfinx_nntransfer.parallel.threads import in_threads
+from dolfinx_nntransfer.rbf.cholesky import create_matrix, padded, substitute
 from dolfinx_nntransfer.rbf.frame import detrend, enclose, flatten, in_frame, stretch, trend_weights
-from dolfinx_nntransfer.rbf.lapack import substitute
-from dolfinx_nntransfer.rbf.network import factorise, padded, unit_row
+from dolfinx_nntransfer.rbf.network import factorise, unit_row
 from dolfinx_nntransfer.reconstruction.checks import CHECKS, create_checks, put_spikes_last
 from dolfinx_nntransfer.reconstruction.graph import Graph
 from dolfinx_nntransfer.reconstruction.patches import ASPECT, Patches
@@ -109,7 +110,7 @@ def create_work(problem: Problem, rows: int) -> Work:
         z=np.zeros((3, width)),
         frame=np.empty((7, 3)),
         ridge=np.empty(2),
-        factor=np.empty((width, width)),
+        factor=create_matrix(width),
         checks=np.empty((CHECKS[problem.network.dim], width)),
         normals=np.empty((CHECKS[problem.network.dim], 3)),
         own=np.empty(problem.graph.cell_nodes.shape[1], np.int32),
@@ -118,12 +119,13 @@ def create_work(problem: Problem, rows: int) -> Work:
     )
 
 
-def on_patches(problem: Problem, run: object, factorisations: float = 1) -> None:
+def on_patches(
+    problem: Problem, run: Callable[[int, int], None], factorisations: float = 1
+) -> None:
     """Call ``run(first, end)`` on ranges of patches, in threads if that pays."""
     count = len(problem.patches.inner)
     seconds = 5e-9 * (len(problem.patches.samples.items) / max(count, 1)) ** 2
-    with serial_blas():
-        in_threads(run, count, factorisations * seconds)  # type: ignore[arg-type]
+    in_threads(run, count, factorisations * seconds)
 
 
 @helper

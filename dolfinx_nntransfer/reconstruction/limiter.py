@@ -26,10 +26,12 @@ from dolfinx_nntransfer.jit import helper, kernel
 from dolfinx_nntransfer.reconstruction.fits import Fitted, Problem
 from dolfinx_nntransfer.reconstruction.graph import Graph
 from dolfinx_nntransfer.reconstruction.plateaus import (
+    PLATEAU,
+    SHARED,
     boundary_level,
     cell_range,
+    count_equal,
     is_label,
-    is_plateau,
 )
 from dolfinx_nntransfer.reconstruction.recovery import recovered_error
 from dolfinx_nntransfer.reconstruction.sites import Sites
@@ -196,8 +198,8 @@ def limit_doubtful(
                 at_point = _Point(plain, goals[c], error, least[c], low, high)
                 room = rise = 0.0
                 if not low <= goals[c] <= high:
-                    room = _room(at_point, table, c, nodes)
-                    rise = ROOM * least_nearby(graph, cell, smoothness[c]) if room else 0.0
+                    nearby = least_nearby(graph, cell, smoothness[c])
+                    room, rise = _room(at_point, nearby, table, c, nodes), ROOM * nearby
                 floors[c], ceilings[c] = _allowed(at_point, room, rise)
                 ends[c] = _pulled(at_point, floors[c], ceilings[c], element.trust, sites.beyond[at])
                 state.totals[p, c, 1] += (min(error, 4 * largest) / max(high - low, 1e-300)) ** 2
@@ -242,16 +244,19 @@ def limit_doubtful(
 
 
 @helper
-def _room(point: _Point, table: np.ndarray, c: int, nodes: np.ndarray) -> float:
+def _room(point: _Point, nearby: float, table: np.ndarray, c: int, nodes: np.ndarray) -> float:
     """Rule 2: twice the excess of the goal over the range, less what may be ringing.
 
-    That is PEAK e, more where e is above b, and CLEAR e on a plateau: three samples at the extreme.
+    That is PEAK e, more where e is above b, and CLEAR e if three samples share the extreme. It
+    fades to nothing where e is far below the least indicator ``nearby``, unless many samples do.
     """
-    extreme = point.low if point.goal < point.low else point.high
-    ringing = PEAK * max(point.error / max(point.least, 1e-300), 1.0)
-    if is_plateau(table, c, nodes, extreme, point.high - point.low):
-        ringing = CLEAR
-    return max(2 * (abs(point.goal - extreme) - min(ringing, CLEAR) * point.error), 0.0)
+    extreme, error = point.low if point.goal < point.low else point.high, point.error
+    equal = count_equal(table, c, nodes, extreme, point.high - point.low)
+    ringing = PEAK * max(error / max(point.least, nearby - error, 1e-300), 1.0)
+    ringing = min(ringing, CLEAR) if equal < SHARED else CLEAR
+    if equal < PLATEAU * len(nodes):
+        ringing *= _clip(TRUST / 2 * error / max(nearby, 1e-300) - 1, 0.0, 1.0)
+    return max(2 * (abs(point.goal - extreme) - ringing * error), 0.0)
 
 
 @helper
@@ -332,8 +337,9 @@ def _held(
     """Rule 3: the constant that site ``at`` keeps, if there is one; else ``value``."""
     cell, extent = np.int64(sites.cells[at]), point.high - point.low
     if element.degree == 0:
-        material = PEAK * point.error > point.least and is_plateau(
-            table, c, nodes, point.plain, extent
+        material = (
+            PEAK * point.error > point.least
+            and count_equal(table, c, nodes, point.plain, extent) >= SHARED
         )
         return point.plain if material or is_label(0, point.plain, point.low, point.high) else value
     low, high, _ = cell_range(graph, cell, table, c)

@@ -13,9 +13,9 @@ import numpy as np
 from dolfinx_nntransfer.geometry.adjacency import length
 from dolfinx_nntransfer.geometry.vectors import Vector, dot, row
 from dolfinx_nntransfer.jit import helper, kernel
+from dolfinx_nntransfer.rbf.cholesky import cholesky, padded, substitute
 from dolfinx_nntransfer.rbf.frame import enclose, in_frame
-from dolfinx_nntransfer.rbf.lapack import cholesky, substitute
-from dolfinx_nntransfer.rbf.network import padded, unit_row
+from dolfinx_nntransfer.rbf.network import unit_row
 from dolfinx_nntransfer.reconstruction.checks import put_spikes_last
 from dolfinx_nntransfer.reconstruction.fits import (
     BATCH,

@@ -8,17 +8,21 @@ from dolfinx_nntransfer.reconstruction.graph import Graph
 
 # Values that differ by less than this share of the patch's range are one constant.
 _LEVEL = 1e-8
+# Two samples may be equal by symmetry; this many are so on purpose, or lie in one row of a grid.
+SHARED = 3
+# This share of a patch is more than a row.
+PLATEAU = 0.2
 # From here on, every number in single precision is whole.
 _LARGEST_LABEL = 2.0**23
 
 
 @helper
-def is_plateau(table: np.ndarray, c: int, nodes: np.ndarray, value: float, extent: float) -> bool:
-    """Whether three of the nodes have a value, in column c of (nodes, columns)."""
+def count_equal(table: np.ndarray, c: int, nodes: np.ndarray, value: float, extent: float) -> int:
+    """How many of the nodes have a value, in column c of (nodes, columns)."""
     equal = 0
     for node in nodes:
         equal += abs(table[node, c] - value) <= _LEVEL * extent
-    return equal >= 3
+    return equal
 
 
 @helper

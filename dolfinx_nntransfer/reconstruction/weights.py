@@ -18,8 +18,8 @@ import scipy.sparse
 from dolfinx_nntransfer.geometry.adjacency import AdjacencyList, length, span
 from dolfinx_nntransfer.jit import helper, kernel, prefetch
 from dolfinx_nntransfer.parallel.threads import in_threads
+from dolfinx_nntransfer.rbf.cholesky import substitute
 from dolfinx_nntransfer.rbf.frame import trend_weights
-from dolfinx_nntransfer.rbf.lapack import substitute
 from dolfinx_nntransfer.reconstruction.checks import CHECKS
 from dolfinx_nntransfer.reconstruction.fits import (
     BATCH,

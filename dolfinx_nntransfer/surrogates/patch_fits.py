@@ -20,10 +20,15 @@ from dolfinx_nntransfer.geometry.vectors import (
 from dolfinx_nntransfer.jit import helper, kernel
 from dolfinx_nntransfer.models.samples import Samples
 from dolfinx_nntransfer.parallel.communicators import reduce
-from dolfinx_nntransfer.parallel.threads import in_threads, serial_blas
+from dolfinx_nntransfer.parallel.threads import in_threads
+from dolfinx_nntransfer.rbf.cholesky import (
+    cholesky,
+    inverse_column,
+    padded,
+    solve_rows,
+)
 from dolfinx_nntransfer.rbf.frame import covariance, detrend, enclose, stretch, trend_weights
-from dolfinx_nntransfer.rbf.lapack import cholesky, inverse_column, solve_rows
-from dolfinx_nntransfer.rbf.network import CUBIC, NARROW_POWER, padded, unit_row
+from dolfinx_nntransfer.rbf.network import CUBIC, NARROW_POWER, unit_row
 from dolfinx_nntransfer.surrogates.blend import Blend
 from dolfinx_nntransfer.surrogates.formula import Patches, rough_unit
 from dolfinx_nntransfer.surrogates.neighbors import Sites
@@ -124,8 +129,7 @@ def _fit_cover(samples: Samples, cover: Cover, trusted: float) -> tuple[Blend, f
         shapes = [(n, n)] * 3 + [(3, n)] * 2 + [(7, 3)] + [(k, n)] * 2 + [(n,)] * 2 + [(k,)] * 3
         _fit(cover, trusted, start, stop, _Work(*map(np.zeros, shapes)), patches, errors)
 
-    with serial_blas():
-        in_threads(work, count, 1e-8 * width**2)
+    in_threads(work, count, 1e-8 * width**2)
     largest = reduce(comm, errors.max(0, initial=0), MPI.MAX)
     least = (_EXACT * samples.moments()[1]).clip(1e-300)
     total, count = reduce(comm, [np.log(errors + least).sum(), count])

@@ -1,7 +1,7 @@
 """Cholesky's method for the small matrices of patches.
 
-A matrix is C-ordered and at least ``padded(n)`` square; what lies beyond its leading (n, n) block is
-work space. A factor is held as the upper triangle R of K = R^T R. Right-hand sides are rows.
+A matrix is C-ordered and at least ``padded(n)`` square; what lies beyond its leading (n, n) block
+is work space. A factor is held as the upper triangle R of K = R^T R. Right-hand sides are rows.
 """
 
 import numpy as np
@@ -15,9 +15,8 @@ def padded(n: int) -> int:
     return (n + 15) // 16 * 16 + 24
 
 
-def create_matrix(n: int) -> np.ndarray:
-    """Zeros for up to ``n`` samples, with each row at the start of a cache line."""
-    size = padded(n)
+def create_matrix(size: int) -> np.ndarray:
+    """Zeros of a `padded` size, with each row at the start of a cache line."""
     flat = np.zeros(size * size + 8)
     return flat[-flat.ctypes.data // 8 % 8 :][: size * size].reshape(size, size)
 
