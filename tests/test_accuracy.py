@@ -76,7 +76,7 @@ def test_gain_over_the_finite_element_function(cell, n, element, gain):
     ("cell", "element", "sizes"),
     [
         ("triangle", P1, (8, 16, 64)),
-        ("triangle", P2, (4, 8, 32)),
+        ("triangle", P2, (8, 16, 32)),
         ("tetrahedron", P1, (6, 12, 24)),
         ("tetrahedron", P2, (3, 6, 12)),
     ],
@@ -171,3 +171,11 @@ def test_600_transfers_between_unstructured_tetrahedra():
     )
     u = field(a, P1, lambda x: ripple(x))
     assert error(round_trips(u, field(b, P1), 300), u) < 0.02
+
+
+@pytest.mark.parametrize("element", [P1, P2], ids=str)
+@pytest.mark.parametrize("cell", ["triangle", "quadrilateral"])
+@pytest.mark.parametrize("waves", [0, 3], ids=["ridges", "peaks"])
+def test_a_hundred_transfers_between_regular_grids_clip_no_crest(waves, cell, element):
+    u = field(box(cell, 22), element, lambda x: np.sin(6 * x[0] + 1) * np.cos(waves * x[1]))
+    assert error(round_trips(u, field(box(cell, 25), element), 50), u) < 2e-4

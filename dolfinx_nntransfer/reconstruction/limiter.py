@@ -198,8 +198,11 @@ def limit_doubtful(
                 at_point = _Point(plain, goals[c], error, least[c], low, high)
                 room = rise = 0.0
                 if not low <= goals[c] <= high:
-                    nearby = least_nearby(graph, cell, smoothness[c])
-                    room, rise = _room(at_point, nearby, table, c, nodes), ROOM * nearby
+                    nearby, whole = (
+                        least_nearby(graph, cell, smoothness[c]),
+                        state.fitted.errors[p, c],
+                    )
+                    room, rise = _room(at_point, nearby, whole, table, c, nodes), ROOM * nearby
                 floors[c], ceilings[c] = _allowed(at_point, room, rise)
                 ends[c] = _pulled(at_point, floors[c], ceilings[c], element.trust, sites.beyond[at])
                 state.totals[p, c, 1] += (min(error, 4 * largest) / max(high - low, 1e-300)) ** 2
@@ -244,18 +247,21 @@ def limit_doubtful(
 
 
 @helper
-def _room(point: _Point, nearby: float, table: np.ndarray, c: int, nodes: np.ndarray) -> float:
+def _room(
+    point: _Point, nearby: float, whole: float, table: np.ndarray, c: int, nodes: np.ndarray
+) -> float:
     """Rule 2: twice the excess of the goal over the range, less what may be ringing.
 
     That is PEAK e, more where e is above b, and CLEAR e if three samples share the extreme. It
-    fades to nothing where e is far below the least indicator ``nearby``, unless many samples do.
+    fades to nothing where e of the ``whole`` patch is far below the least indicator ``nearby``,
+    unless many samples do.
     """
     extreme, error = point.low if point.goal < point.low else point.high, point.error
     equal = count_equal(table, c, nodes, extreme, point.high - point.low)
     ringing = PEAK * max(error / max(point.least, nearby - error, 1e-300), 1.0)
     ringing = min(ringing, CLEAR) if equal < SHARED else CLEAR
     if equal < PLATEAU * len(nodes):
-        ringing *= _clip(TRUST / 2 * error / max(nearby, 1e-300) - 1, 0.0, 1.0)
+        ringing *= _clip(TRUST / 4 * whole / max(nearby, 1e-300) - 1, 0.0, 1.0)
     return max(2 * (abs(point.goal - extreme) - ringing * error), 0.0)
 
 
@@ -337,10 +343,8 @@ def _held(
     """Rule 3: the constant that site ``at`` keeps, if there is one; else ``value``."""
     cell, extent = np.int64(sites.cells[at]), point.high - point.low
     if element.degree == 0:
-        material = (
-            PEAK * point.error > point.least
-            and count_equal(table, c, nodes, point.plain, extent) >= SHARED
-        )
+        shared = count_equal(table, c, nodes, point.plain, extent) >= SHARED
+        material = shared and PEAK * point.error > point.least
         return point.plain if material or is_label(0, point.plain, point.low, point.high) else value
     low, high, _ = cell_range(graph, cell, table, c)
     if jump and high - low <= _ROUNDING * jump:

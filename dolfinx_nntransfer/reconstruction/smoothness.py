@@ -103,14 +103,28 @@ def largest_jump(graph: Graph, cell: int, jumps: np.ndarray, c: int) -> float:
 
 @helper
 def least_and_largest(graph: Graph, cell: int, smoothness: np.ndarray) -> tuple[float, float]:
-    """Of the known indicators, (vertices,), at a cell's vertices; zero if none is known."""
-    least, largest = np.inf, 0.0
+    """Of the known indicators, (vertices,), at a cell's vertices; zero if none is known.
+
+    A star on the boundary is blind across it, so the least inner one near the cell speaks for it.
+    """
+    inner = outer = np.inf
+    largest = 0.0
     for j in range(graph.cell_vertices.shape[1]):
         vertex = np.uint32(graph.cell_vertices[cell, j])
         value = smoothness[vertex]
-        if value != UNKNOWN:
-            least, largest = min(least, value), max(largest, value)
-    return min(least, largest), largest
+        if value != UNKNOWN and graph.on_boundary[vertex]:
+            outer, largest = min(outer, value), max(largest, value)
+        elif value != UNKNOWN:
+            inner, largest = min(inner, value), max(largest, value)
+    if outer < inner:
+        near = np.inf
+        for vertex in graph.cell_vertices[cell]:
+            for at in span(graph.neighbours, np.int64(vertex)):
+                other = np.uint32(graph.neighbours.items[at])
+                if smoothness[other] != UNKNOWN and not graph.on_boundary[other]:
+                    near = min(near, smoothness[other])
+        outer = max(outer, near) if near < np.inf else outer
+    return min(inner, outer, largest), largest
 
 
 @helper
