@@ -44,6 +44,8 @@ MOMENT_SIZES = {
     2: Sizes(3, 5, 144, 176, 1.0),
     3: Sizes(2, 4, 288, 336, 1.0),
 }
+# Up to this many moments per vertex, neighbours share a patch: more is faster, and less accurate.
+_SHARED_MOMENTS = 15
 # Nodes inside tetrahedra lie in clumps with voids between. Damping for few and for many of them,
 # with which smaller patches are stable.
 _CLUMPED_DAMPING, _CLUMPED_SAMPLES = (10.0, 300.0), {"least": 224, "most": 336}
@@ -78,6 +80,7 @@ def patch_sizes(mesh: MeshArrays, basis: Basis) -> Sizes:
         sizes = MOMENT_SIZES[mesh.dim]
     per_edge = max(basis.degree, per_vertex ** (1 / mesh.dim), 1)
     hops = max(0, int((sizes.hops + 1) / per_edge - 0.3))
+    hops = max(hops, int(not basis.nodal and per_vertex <= _SHARED_MOMENTS))
     layers = min(sizes.layers, int(sizes.layers / per_edge) + 2)
     if mesh.dim == 3 and corners == 4 and basis.nodal and not basis.reaches_vertices:
         sizes = sizes._replace(damping=_CLUMPED_DAMPING[hops == 0], **_CLUMPED_SAMPLES)
