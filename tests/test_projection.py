@@ -404,7 +404,7 @@ def test_the_transpose_is_the_adjoint(space, offset):
     nnt.interpolate_nonmatching(v, u, interpolation_data=data)
     data.apply_transpose(back, weights)
     products = WORLD.allreduce(np.array([owned(back) @ owned(u), owned(weights) @ owned(v)]))
-    assert products[0] == pytest.approx(products[1], rel=1e-7)
+    assert products[0] == pytest.approx(products[1], rel=1e-6)  # Weights are single precision.
 
 
 @pytest.mark.parametrize(("cell", "n"), [("triangle", 12), ("tetrahedron", 4)])

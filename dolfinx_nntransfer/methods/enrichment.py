@@ -18,7 +18,7 @@ class Field(NamedTuple):
     """A source sub-space's values in one call, in real columns."""
 
     table: np.ndarray  # (local nodes, columns)
-    values: np.ndarray  # (points of the lattice, basis values, columns): the network's field w.
+    values: np.ndarray  # (points of the lattice, basis values, columns): w, or u if its dofs are moments.
     coefficients: np.ndarray  # Likewise, of the monomials of the field that is projected.
 
 
@@ -60,7 +60,8 @@ class Enrichment:
         added = self._convert(values - plain).reshape(-1, table.shape[1])
         sizes = largest_magnitudes(self.subspace.index_map.comm, owned)
         held = self._solve(multiply(self._moments, added, len(table)), sizes)
-        return Field(table, values, self._convert(values - self._probes(held)))
+        bounding = values if self.subspace.basis.nodal else plain  # Moments do not show u's range.
+        return Field(table, bounding, self._convert(values - self._probes(held)))
 
     def transpose(self, coefficients: np.ndarray) -> np.ndarray:
         """The transpose of the linear map to `Field.coefficients`, as a load."""
