@@ -18,7 +18,7 @@ class Field(NamedTuple):
     """A source sub-space's values in one call, in real columns."""
 
     table: np.ndarray  # (local nodes, columns)
-    values: np.ndarray  # (points of the lattice, basis values, columns): w, or u if its dofs are moments.
+    values: np.ndarray  # (lattice points, basis values, columns): w; for moments, u.
     coefficients: np.ndarray  # Likewise, of the monomials of the field that is projected.
 
 
