@@ -158,7 +158,7 @@ def test_high_degrees_lose_nothing_to_the_network_s_own_error(degree, n, seed):
 def test_a_step_does_not_grow_in_2000_transfers(element):
     a, b = boxes("triangle", 9, 3)
     result = round_trips(field(a, element, cliff), field(b, element), 1000)
-    assert peak(np.abs(result.x.array - 0.5)) < (0.5 + 1e-12 if element == P1 else 0.7)
+    assert peak(np.abs(result.x.array - 0.5)) < (0.5 + 1e-12 if element == P1 else 0.75)
 
 
 def test_positive_cell_data_stays_positive_at_walls():

@@ -9,17 +9,21 @@ from dolfinx_nntransfer.reconstruction import limiter
 from dolfinx_nntransfer.reconstruction.limiter import CLEAR, PEAK, ROOM, SLOPE, TRUST
 
 
-def limited(plain, c, e, b, nearby, samples, trust, recovered, patch_e):
+def limited(plain, c, e, b, nearby, samples, trust, recovered, range_e):
     """One value, away from the boundary, from u_h, c, e, b and the samples of its patch."""
     low, high, goal = samples.min(), samples.max(), plain + c
 
     # Range
     extreme = np.clip(goal, low, high)
     equal = np.count_nonzero(abs(samples - extreme) <= 1e-8 * (high - low))
-    ringing = min(PEAK * max(e / max(b, nearby - e, 1e-300), 1), CLEAR) if equal < 3 else CLEAR
+    ringing = (
+        min(PEAK * max(range_e / max(b, nearby - range_e, 1e-300), 1), CLEAR)
+        if equal < 3
+        else CLEAR
+    )
     if equal < 0.2 * len(samples):
-        ringing *= np.clip(TRUST / 4 * patch_e / max(nearby, 1e-300) - 1, 0, 1)
-    room = max(2 * (abs(goal - extreme) - ringing * e), 0)
+        ringing *= np.clip(TRUST / 4 * range_e / max(nearby, 1e-300) - 1, 0, 1)
+    room = max(2 * (abs(goal - extreme) - ringing * range_e), 0)
     rise = ROOM * nearby
     floor = max(low - room, min(low, plain) - rise, 0 if low >= 0 else -np.inf)
     ceiling = min(high + room, max(high, plain) + rise, 0 if high <= 0 else np.inf)
@@ -93,7 +97,15 @@ def test_the_kernels_follow_the_rules(cell, element, name, monkeypatch):
                 e, b, start = state.errors[at, 0], known[vertices].min(), plain[point, 0]
                 second = recovered(problem, point, state.table[:, 0]) if element == P1 else 0
                 value = limited(
-                    start, c, e, b, nearby, values, kind.trust, second, state.fitted.errors[p, 0]
+                    start,
+                    c,
+                    e,
+                    b,
+                    nearby,
+                    values,
+                    kind.trust,
+                    second,
+                    e if element == P2 else state.fitted.errors[p, 0],
                 )
                 equal = np.count_nonzero(abs(values - start) <= 1e-8 * np.ptp(values))
                 whole = not (np.array([start, values.min(), values.max()]) % 1).any()

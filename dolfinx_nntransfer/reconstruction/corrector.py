@@ -8,7 +8,7 @@ import scipy.sparse
 from dolfinx_nntransfer.geometry.adjacency import AdjacencyList
 from dolfinx_nntransfer.geometry.placement import Placement
 from dolfinx_nntransfer.parallel.threads import in_threads
-from dolfinx_nntransfer.rbf.network import UNITS, Units
+from dolfinx_nntransfer.rbf.network import UNITS, Units, Units
 from dolfinx_nntransfer.reconstruction import limiter
 from dolfinx_nntransfer.reconstruction.definite import keep_definite
 from dolfinx_nntransfer.reconstruction.fits import Fitted, Network, Points, Problem, fit_once
@@ -32,6 +32,8 @@ from dolfinx_nntransfer.spaces.subspaces import SubSpace
 
 # From this degree on, interpolating back and forth amplifies errors, so the result is s(x) itself.
 _UNSTABLE_DEGREE = 3
+# From degree 2 on in 2D. With the narrow Gaussian, noise grows at the walls of a regular grid.
+_HIGHER_UNITS = Units(narrow=0.0, ridge=2e-9)
 # The ridge for a projection, which amplifies what a smaller one lets through.
 _DAMPED_RIDGE = 1e-3
 # A moment tells less of a field than a value does, and its weights need more damping.
@@ -65,6 +67,8 @@ class Reconstruction:
         """The settings that suit the element."""
         mesh, basis, units = self.mesh, self.basis, UNITS[self.mesh.dim]
         units = units if basis.nodal else MOMENT_UNITS[mesh.dim]
+        if mesh.dim == 2 and basis.nodal and basis.degree > 1:
+            units = _HIGHER_UNITS
         return Network(
             dim=mesh.dim,
             gdim=mesh.gdim,

@@ -198,11 +198,13 @@ def limit_doubtful(
                 at_point = _Point(plain, goals[c], error, least[c], low, high)
                 room = rise = 0.0
                 if not low <= goals[c] <= high:
-                    nearby, whole = (
-                        least_nearby(graph, cell, smoothness[c]),
-                        state.fitted.errors[p, c],
+                    nearby = least_nearby(graph, cell, smoothness[c])
+                    # A side may be the flank of a smeared jump. Higher degrees peak by themselves.
+                    doubt = state.fitted.errors[p, c] if element.degree < 2 else error
+                    room = _room(
+                        _Point(plain, goals[c], doubt, least[c], low, high), nearby, table, c, nodes
                     )
-                    room, rise = _room(at_point, nearby, whole, table, c, nodes), ROOM * nearby
+                    rise = ROOM * nearby
                 floors[c], ceilings[c] = _allowed(at_point, room, rise)
                 ends[c] = _pulled(at_point, floors[c], ceilings[c], element.trust, sites.beyond[at])
                 state.totals[p, c, 1] += (min(error, 4 * largest) / max(high - low, 1e-300)) ** 2
@@ -247,21 +249,18 @@ def limit_doubtful(
 
 
 @helper
-def _room(
-    point: _Point, nearby: float, whole: float, table: np.ndarray, c: int, nodes: np.ndarray
-) -> float:
+def _room(point: _Point, nearby: float, table: np.ndarray, c: int, nodes: np.ndarray) -> float:
     """Rule 2: twice the excess of the goal over the range, less what may be ringing.
 
     That is PEAK e, more where e is above b, and CLEAR e if three samples share the extreme. It
-    fades to nothing where e of the ``whole`` patch is far below the least indicator ``nearby``,
-    unless many samples do.
+    fades to nothing where e is far below the least indicator ``nearby``, unless many samples do.
     """
     extreme, error = point.low if point.goal < point.low else point.high, point.error
     equal = count_equal(table, c, nodes, extreme, point.high - point.low)
     ringing = PEAK * max(error / max(point.least, nearby - error, 1e-300), 1.0)
     ringing = min(ringing, CLEAR) if equal < SHARED else CLEAR
     if equal < PLATEAU * len(nodes):
-        ringing *= _clip(TRUST / 4 * whole / max(nearby, 1e-300) - 1, 0.0, 1.0)
+        ringing *= _clip(TRUST / 4 * error / max(nearby, 1e-300) - 1, 0.0, 1.0)
     return max(2 * (abs(point.goal - extreme) - ringing * error), 0.0)
 
 
