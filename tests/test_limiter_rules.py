@@ -30,8 +30,7 @@ def limited(plain, c, e, b, nearby, samples, trust, recovered, range_e):
     turned = plain < 0 <= low or plain > 0 >= high
     inside, pull = np.clip(plain, floor, ceiling), trust * b
     if not turned:
-        jump = trust * CLEAR * e**2 / max(high - low, 1e-300)
-        pull = min(pull, jump, max(2 * PEAK * e - abs(plain - inside), 0))
+        pull = min(pull, e * (trust * CLEAR * e / max(high - low, 1e-300)) ** 2)
     start = np.clip(inside, plain - pull, plain + pull)
 
     # Size

@@ -8,7 +8,7 @@ import scipy.sparse
 from dolfinx_nntransfer.geometry.adjacency import AdjacencyList
 from dolfinx_nntransfer.geometry.placement import Placement
 from dolfinx_nntransfer.parallel.threads import in_threads
-from dolfinx_nntransfer.rbf.network import UNITS, Units, Units
+from dolfinx_nntransfer.rbf.network import UNITS, Units
 from dolfinx_nntransfer.reconstruction import limiter
 from dolfinx_nntransfer.reconstruction.definite import keep_definite
 from dolfinx_nntransfer.reconstruction.fits import Fitted, Network, Points, Problem, fit_once

@@ -283,9 +283,8 @@ def _pulled(point: _Point, floor: float, ceiling: float, trust: float, beyond: b
         return _clip(_clip(plain, goal - slack, goal + slack), floor, ceiling)
     pull, inside = trust * least, _clip(plain, floor, ceiling)
     if not (plain < 0 <= low or plain > 0 >= high):
-        # It rings only where e nears the range, and then by no more than a few e.
-        beside_jump = trust * CLEAR * error * (error / max(high - low, 1e-300))
-        pull = min(pull, beside_jump, max(2 * PEAK * error - abs(plain - inside), 0.0))
+        # It rings only where e is not lost in the range, as beside a jump.
+        pull = min(pull, error * (trust * CLEAR * error / max(high - low, 1e-300)) ** 2)
     return _clip(inside, plain - pull, plain + pull)
 
 
