@@ -179,3 +179,11 @@ def test_600_transfers_between_unstructured_tetrahedra():
 def test_a_hundred_transfers_between_regular_grids_clip_no_crest(waves, cell, element):
     u = field(box(cell, 22), element, lambda x: np.sin(6 * x[0] + 1) * np.cos(waves * x[1]))
     assert error(round_trips(u, field(box(cell, 25), element), 50), u) < 2e-4
+
+
+@pytest.mark.skipif(WORLD.size > 1, reason="slow, and the ranks do not change the result")
+@pytest.mark.parametrize(("cell", "n"), [("quadrilateral", 14), ("tetrahedron", 5)])
+def test_quadratics_do_not_grow_in_2000_transfers(cell, n):
+    a, b = boxes(cell, n, 7)
+    u = field(a, P2, lambda x: ripple(x / 2))
+    assert error(round_trips(u, field(b, P2), 1000), u) < 0.02

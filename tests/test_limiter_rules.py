@@ -9,7 +9,7 @@ from dolfinx_nntransfer.reconstruction import limiter
 from dolfinx_nntransfer.reconstruction.limiter import CLEAR, PEAK, ROOM, SLOPE, TRUST
 
 
-def limited(plain, c, e, b, nearby, samples, trust, recovered, range_e):
+def limited(plain, c, e, b, nearby, samples, trust, recovered, range_e, fades):
     """One value, away from the boundary, from u_h, c, e, b and the samples of its patch."""
     low, high, goal = samples.min(), samples.max(), plain + c
 
@@ -21,7 +21,7 @@ def limited(plain, c, e, b, nearby, samples, trust, recovered, range_e):
         if equal < 3
         else CLEAR
     )
-    if equal < 0.2 * len(samples):
+    if fades and equal < 0.2 * len(samples):
         ringing *= np.clip(TRUST / 4 * range_e / max(nearby, 1e-300) - 1, 0, 1)
     room = max(2 * (abs(goal - extreme) - ringing * range_e), 0)
     rise = ROOM * nearby
@@ -30,7 +30,7 @@ def limited(plain, c, e, b, nearby, samples, trust, recovered, range_e):
     turned = plain < 0 <= low or plain > 0 >= high
     inside, pull = np.clip(plain, floor, ceiling), trust * b
     if not turned:
-        pull = min(pull, e * (trust * CLEAR * e / max(high - low, 1e-300)) ** 2)
+        pull = min(TRUST * b, e * (trust * CLEAR * e / max(high - low, 1e-300)) ** 2)
     start = np.clip(inside, plain - pull, plain + pull)
 
     # Size
@@ -105,6 +105,7 @@ def test_the_kernels_follow_the_rules(cell, element, name, monkeypatch):
                     kind.trust,
                     second,
                     e if element == P2 else state.fitted.errors[p, 0],
+                    kind.fades,
                 )
                 equal = np.count_nonzero(abs(values - start) <= 1e-8 * np.ptp(values))
                 whole = not (np.array([start, values.min(), values.max()]) % 1).any()

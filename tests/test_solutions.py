@@ -26,7 +26,7 @@ def temperature(m, contrast):
 
 
 @pytest.mark.parametrize("contrast", [1.0, 1.5, 50.0])
-@pytest.mark.parametrize(("element", "n"), [(P1, 24), (P2, 16), (P3, 10)], ids=str)
+@pytest.mark.parametrize(("element", "n"), [(P1, 24), (P2, 16), (P3, 14)], ids=str)
 def test_thirty_remeshings(element, n, contrast):
     meshes = [layered(n + 2 * i, i) for i in range(3)]
     fields = [field(m, element) for m in meshes]

@@ -30,10 +30,12 @@ from dolfinx_nntransfer.spaces.meshes import MeshArrays
 from dolfinx_nntransfer.spaces.probes import Probes
 from dolfinx_nntransfer.spaces.subspaces import SubSpace
 
-# From this degree on, interpolating back and forth amplifies errors, so the result is s(x) itself.
-_UNSTABLE_DEGREE = 3
-# From degree 2 on in 2D. With the narrow Gaussian, noise grows at the walls of a regular grid.
-_HIGHER_UNITS = Units(narrow=0.0, ridge=2e-9)
+# By degree, the share of the samples' misfit that is kept; see `fits`. Interpolating back and forth
+# amplifies it a little at degree 2, and much from degree 3 on.
+_RESIDUALS = {1: 1.0, 2: 0.9}
+# In 2D, for degree 2 and for higher ones. With those of degree 1, noise grows at the walls of a
+# structured mesh.
+_HIGHER_UNITS = Units(narrow=1e-6, ridge=2e-8), Units(narrow=0.0, ridge=2e-9)
 # The ridge for a projection, which amplifies what a smaller one lets through.
 _DAMPED_RIDGE = 1e-3
 # A moment tells less of a field than a value does, and its weights need more damping.
@@ -68,13 +70,13 @@ class Reconstruction:
         mesh, basis, units = self.mesh, self.basis, UNITS[self.mesh.dim]
         units = units if basis.nodal else MOMENT_UNITS[mesh.dim]
         if mesh.dim == 2 and basis.nodal and basis.degree > 1:
-            units = _HIGHER_UNITS
+            units = _HIGHER_UNITS[basis.degree > 2]
         return Network(
             dim=mesh.dim,
             gdim=mesh.gdim,
             narrow=units.narrow,
             ridge=_DAMPED_RIDGE if damped else units.ridge * self.sizes.damping,
-            residual=float(basis.degree < _UNSTABLE_DEGREE and basis.reaches_vertices),
+            residual=_RESIDUALS.get(basis.degree, 0.0) * basis.reaches_vertices,
             thin=_THIN if mesh.dim == mesh.gdim else _EMBEDDED_THIN,
             irregular=float(mesh.dim == 3 and not damped),
         )

@@ -62,6 +62,7 @@ class Element(NamedTuple):
     degree: int
     masks: np.ndarray  # See `Basis`.
     linear: bool  # Whether its nodes are the vertices.
+    fades: bool  # Whether it has nodes at the vertices; else resolved peaks creep up.
     coincides: bool
     distrust: float  # The error indicator for each unit of a jump between coincident dofs.
     trust: float
@@ -79,7 +80,15 @@ class Element(NamedTuple):
         steps = (degree > 1) + max(degree - 4, 0) + tensor * math.comb(max(degree - 1, 0), 2)
         linear = bool((np.bitwise_count(basis.masks) == 1).all())
         trust = TRUST * PER_DEGREE**steps
-        return cls(degree, basis.masks, linear, basis.coincides, CLEAR if pointwise else 1.0, trust)
+        return cls(
+            degree,
+            basis.masks,
+            linear,
+            basis.reaches_vertices,
+            basis.coincides,
+            CLEAR if pointwise else 1.0,
+            trust,
+        )
 
 
 class Limiting(NamedTuple):
@@ -201,9 +210,8 @@ def limit_doubtful(
                     nearby = least_nearby(graph, cell, smoothness[c])
                     # A side may be the flank of a smeared jump. Higher degrees peak by themselves.
                     doubt = state.fitted.errors[p, c] if element.degree < 2 else error
-                    room = _room(
-                        _Point(plain, goals[c], doubt, least[c], low, high), nearby, table, c, nodes
-                    )
+                    judged = _Point(plain, goals[c], doubt, least[c], low, high)
+                    room = _room(judged, nearby, element.fades, table, c, nodes)
                     rise = ROOM * nearby
                 floors[c], ceilings[c] = _allowed(at_point, room, rise)
                 ends[c] = _pulled(at_point, floors[c], ceilings[c], element.trust, sites.beyond[at])
@@ -249,7 +257,9 @@ def limit_doubtful(
 
 
 @helper
-def _room(point: _Point, nearby: float, table: np.ndarray, c: int, nodes: np.ndarray) -> float:
+def _room(
+    point: _Point, nearby: float, fades: bool, table: np.ndarray, c: int, nodes: np.ndarray
+) -> float:
     """Rule 2: twice the excess of the goal over the range, less what may be ringing.
 
     That is PEAK e, more where e is above b, and CLEAR e if three samples share the extreme. It
@@ -259,7 +269,7 @@ def _room(point: _Point, nearby: float, table: np.ndarray, c: int, nodes: np.nda
     equal = count_equal(table, c, nodes, extreme, point.high - point.low)
     ringing = PEAK * max(error / max(point.least, nearby - error, 1e-300), 1.0)
     ringing = min(ringing, CLEAR) if equal < SHARED else CLEAR
-    if equal < PLATEAU * len(nodes):
+    if fades and equal < PLATEAU * len(nodes):
         ringing *= _clip(TRUST / 4 * error / max(nearby, 1e-300) - 1, 0.0, 1.0)
     return max(2 * (abs(point.goal - extreme) - ringing * error), 0.0)
 
@@ -281,11 +291,11 @@ def _pulled(point: _Point, floor: float, ceiling: float, trust: float, beyond: b
     if beyond:  # There u_h amplifies noise, so the network overrules it where they disagree.
         slack = max(2 * error - abs(plain - goal), 0.0)
         return _clip(_clip(plain, goal - slack, goal + slack), floor, ceiling)
-    pull, inside = trust * least, _clip(plain, floor, ceiling)
+    pull = trust * least
     if not (plain < 0 <= low or plain > 0 >= high):
         # It rings only where e is not lost in the range, as beside a jump.
-        pull = min(pull, error * (trust * CLEAR * error / max(high - low, 1e-300)) ** 2)
-    return _clip(inside, plain - pull, plain + pull)
+        pull = min(TRUST * least, error * (trust * CLEAR * error / max(high - low, 1e-300)) ** 2)
+    return _clip(_clip(plain, floor, ceiling), plain - pull, plain + pull)
 
 
 @helper
