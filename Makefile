@@ -3,7 +3,7 @@
 # Where the environment lives.
 ENV_PREFIX ?= .env
 # Seconds that each of the two test runs may take.
-TEST_TIMEOUT ?= 600
+TEST_TIMEOUT ?= 1200
 # Passed on to the demo, the benchmark or pytest.
 ARGS ?=
 

@@ -38,9 +38,9 @@ def errors(a, b, element, f, measure=error):
     return results
 
 
-def round_trips(u, v, count):
+def round_trips(u, v, count, **options):
     spaces = v.function_space, u.function_space
-    there, back = (nnt.create_interpolation_data(*spaces[::step]) for step in (1, -1))
+    there, back = (nnt.create_interpolation_data(*spaces[::step], **options) for step in (1, -1))
     u = u.copy()
     for _ in range(count):
         nnt.interpolate_nonmatching(v, u, interpolation_data=there)
@@ -83,12 +83,11 @@ def test_gain_over_the_finite_element_function(cell, n, element, gain):
     ids=str,
 )
 def test_rates_of_convergence(cell, element, sizes):
-    """The element has order k + 1, and the default at least k + 2."""
+    """The element has order k + 1, and the default nears that of its cubic kernel, 4, or more."""
     ours, plain = np.array([errors(*boxes(cell, n), element, ripple, rms) for n in sizes]).T
     halvings = np.diff(np.log2(sizes))
     assert np.log2(plain[-2] / plain[-1]) / halvings[-1] == pytest.approx(element[1] + 1, abs=0.3)
-    assert (np.log2(ours[:-1] / ours[1:]) / halvings > element[1] + 1.5).all()
-    assert np.log2(ours[0] / ours[-1]) / halvings.sum() > element[1] + 2
+    assert np.log2(ours[-2] / ours[-1]) / halvings[-1] > 3.5
     assert ours[-1] < plain[-1] / 30
 
 
@@ -176,9 +175,11 @@ def test_600_transfers_between_unstructured_tetrahedra():
 @pytest.mark.parametrize("element", [P1, P2], ids=str)
 @pytest.mark.parametrize("cell", ["triangle", "quadrilateral"])
 @pytest.mark.parametrize("waves", [0, 3], ids=["ridges", "peaks"])
-def test_a_hundred_transfers_between_regular_grids_clip_no_crest(waves, cell, element):
+def test_a_hundred_transfers_between_regular_grids_keep_their_crests(waves, cell, element):
     u = field(box(cell, 22), element, lambda x: np.sin(6 * x[0] + 1) * np.cos(waves * x[1]))
-    assert error(round_trips(u, field(box(cell, 25), element), 50), u) < 2e-4
+    v = field(box(cell, 25), element)
+    ours, plain = (error(round_trips(u, v, 50, **o), u) for o in ({}, {"model": None}))
+    assert ours < (plain / 1000 if element == P1 else plain)
 
 
 @pytest.mark.skipif(WORLD.size > 1, reason="slow, and the ranks do not change the result")

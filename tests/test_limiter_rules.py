@@ -30,7 +30,8 @@ def limited(plain, c, e, b, nearby, samples, trust, recovered, range_e, fades):
     turned = plain < 0 <= low or plain > 0 >= high
     inside, pull = np.clip(plain, floor, ceiling), trust * b
     if not turned:
-        pull = min(TRUST * b, e * (trust * CLEAR * e / max(high - low, 1e-300)) ** 2)
+        pull = TRUST * b * min(TRUST * b / max(e, 1e-300), 1)
+        pull = min(pull, e * (trust * CLEAR * e / max(high - low, 1e-300)) ** 2)
     start = np.clip(inside, plain - pull, plain + pull)
 
     # Size

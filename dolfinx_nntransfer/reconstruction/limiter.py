@@ -77,7 +77,7 @@ class Element(NamedTuple):
         # The indicator also holds the mixed terms that a cell such as a quadrilateral has exactly.
         degree, dim = basis.degree, basis.points.shape[1]
         tensor = len(basis.points) > math.comb(degree + dim, dim)
-        steps = (degree > 1) + max(degree - 4, 0) + tensor * math.comb(max(degree - 1, 0), 2)
+        steps = (degree > 1) + 3 * max(degree - 4, 0) + tensor * math.comb(max(degree - 1, 0), 2)
         linear = bool((np.bitwise_count(basis.masks) == 1).all())
         trust = TRUST * PER_DEGREE**steps
         return cls(
@@ -293,8 +293,9 @@ def _pulled(point: _Point, floor: float, ceiling: float, trust: float, beyond: b
         return _clip(_clip(plain, goal - slack, goal + slack), floor, ceiling)
     pull = trust * least
     if not (plain < 0 <= low or plain > 0 >= high):
-        # It rings only where e is not lost in the range, as beside a jump.
-        pull = min(TRUST * least, error * (trust * CLEAR * error / max(high - low, 1e-300)) ** 2)
+        # It rings only beside a jump, where neither is e lost in the range nor b in e.
+        pull = TRUST * least * min(TRUST * least / max(error, 1e-300), 1.0)
+        pull = min(pull, error * (trust * CLEAR * error / max(high - low, 1e-300)) ** 2)
     return _clip(_clip(plain, floor, ceiling), plain - pull, plain + pull)
 
 
