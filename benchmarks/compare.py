@@ -81,7 +81,7 @@ def draw_errors(rows, names, path):
                 panel.loglog(*zip(*points), style, color=f"C{i}", label=name)
         panel.set(title=case, xlabel="seconds", ylabel="relative error")
         panel.grid(alpha=0.3)
-    panels[0, 0].legend(fontsize="small")
+    panels[0, -1].legend(fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
     figure.savefig(path, dpi=90, bbox_inches="tight")
 
 
