@@ -61,7 +61,8 @@ def test_ranks_and_ghost_mode_do_not_change_the_result(cell, n, space, options):
     for ghosts in mesh.GhostMode.none, mesh.GhostMode.shared_facet:
         x, values, other = result(ghost_mode=ghosts)
         assert peak(np.abs(values - serial[KDTree(points).query(x)[1]])) < 1e-4
-        assert other == pytest.approx(estimate, rel=1e-4)
+        # A projection reads a shared point in any of its cells, each with its own indicator.
+        assert other == pytest.approx(estimate, rel=1e-2 if options else 1e-4)
 
 
 def assert_exact(a, b):
