@@ -30,12 +30,12 @@ class Location(NamedTuple):
 
     found: np.ndarray | slice  # The points asked for that have an owning cell,
     exchange: Exchange  # and their way to it.
-    hosted: Placement
+    placed: Placement
     outside: np.ndarray  # For each point asked for.
 
     def without_points(self) -> "Location":
         """The routing alone, to keep."""
-        return self._replace(hosted=Placement(*(array[:0].copy() for array in self.hosted)))
+        return self._replace(placed=Placement(*(array[:0].copy() for array in self.placed)))
 
     def gather(self, values: np.ndarray) -> np.ndarray:
         """From a row per placed point to a row per point asked for, zero where it has no cell."""

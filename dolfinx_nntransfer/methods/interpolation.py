@@ -77,7 +77,7 @@ class Interpolation(Operator):
         self._location, self._component_maps = location.without_points(), component_maps
         pointwise = not self.target.basis.coincides
         self._evaluators = [
-            setup.create_evaluator(part.source, location.hosted, pointwise=pointwise)
+            setup.create_evaluator(part.source, location.placed, pointwise=pointwise)
             for part in component_maps
         ]
         whole, (source, to, of) = np.arange(len(self.target.stored)), component_maps[0]
@@ -109,7 +109,7 @@ class Interpolation(Operator):
         return self._forms.dofs(values)[self._rows]
 
     def _evaluate(self, array: np.ndarray, tally: Tally) -> np.ndarray:
-        """The target's values at the points that this rank hosts."""
+        """The target's values at the points in this rank's source cells."""
         parts = [read(array, tally.totals[read.subspace]) for read in self._evaluators]
         if self._direct:
             return parts[0]
@@ -146,13 +146,13 @@ class Interpolation(Operator):
         return self._forms.operator()
 
     def entries(self) -> list[Entries]:
-        """The rank that hosts a point contributes the entries that use it."""
+        """The rank that evaluates a point contributes the entries that use it."""
         target, location, subspace = self._forms, self._location, self.target
         dofs = np.zeros((subspace.index_map.size, subspace.width), np.int64)
         dofs[: subspace.index_map.owned] = subspace.global_dofs()
         self._scatterer.update(dofs)
 
-        # Each weight of a point's value in a dof goes to the point's host.
+        # Each weight of a point's value in a dof goes to the rank that evaluates it.
         forming = target.operator().tocoo()
         point, value = np.divmod(forming.col, len(subspace.stored))
         used = np.ones(len(point), bool)
@@ -160,13 +160,13 @@ class Interpolation(Operator):
             used = ~self.outside[target.nodes].repeat(subspace.width)[forming.row]
         elif self._settings.fills:
             used = ~location.outside[point]
-        hosted = np.arange(location.exchange.size)
+        placed = np.arange(location.exchange.size)
         comm = self._component_maps[0].source.index_map.comm
-        hosts = location.gather(np.c_[np.full_like(hosted, comm.rank), hosted])
-        host, hosted = hosts[point[used]].T
+        owners = location.gather(np.c_[np.full_like(placed, comm.rank), placed])
+        owner, placed = owners[point[used]].T
         rows = dofs[target.nodes].ravel()[forming.row[used]]
-        sent = rows, hosted, value[used], forming.data[used]
-        rows, hosted, value, weights = map(Exchange(comm, host).forward, sent)
+        sent = rows, placed, value[used], forming.data[used]
+        rows, placed, value, weights = map(Exchange(comm, owner).forward, sent)
 
         entries = []
         for part, evaluator in zip(self._component_maps, self._evaluators):
@@ -176,7 +176,7 @@ class Interpolation(Operator):
             for to, of in zip(part.to, part.of):
                 mine = value == to
                 ids, compact = np.unique(rows[mine], return_inverse=True)
-                where = compact, hosted[mine] * size + of // width
+                where = compact, placed[mine] * size + of // width
                 select = scipy.sparse.csr_array(
                     (weights[mine], where), (len(ids), reading.shape[0])
                 )

@@ -66,13 +66,13 @@ class Setup:
         )
 
     def create_evaluator(
-        self, subspace: SubSpace, hosted: Placement, damped: bool = False, pointwise: bool = False
+        self, subspace: SubSpace, placed: Placement, damped: bool = False, pointwise: bool = False
     ) -> Evaluator:
         """Reads a source sub-space at some points, as the settings say. Collective."""
         return Evaluator(
             self.source,
             subspace,
-            hosted,
+            placed,
             self._reconstruction(subspace),
             model=self.settings.model,
             store=self.settings.store,

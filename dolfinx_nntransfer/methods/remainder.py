@@ -70,7 +70,7 @@ class Extension:
             queries, setup.settings.padding, True, degree=_NO_EXTRAPOLATION
         )
         self._evaluators = {
-            source: Evaluator(setup.source, source, location.hosted, limit=setup.settings.limit)
+            source: Evaluator(setup.source, source, location.placed, limit=setup.settings.limit)
             for source in sources
         }
         self._location = location.without_points()
@@ -89,5 +89,5 @@ class Extension:
 
     def transpose(self, source: SubSpace, values: np.ndarray) -> np.ndarray:
         """To rows of the owned nodes."""
-        hosted = self._location.exchange.forward(values[self._location.found])
-        return self._evaluators[source].transpose(hosted)
+        placed = self._location.exchange.forward(values[self._location.found])
+        return self._evaluators[source].transpose(placed)
