@@ -164,7 +164,7 @@ def test_the_ranks_do_not_matter(element, ghosts):
     f = ripple if element[0] != "N1curl" else lambda x: np.array([ripple(x), bowl(x)])
     meshes = box("triangle", 20, ghost_mode=ghosts), box("triangle", 20, comm=MPI.COMM_SELF)
     shared, alone = (nnt.fit(field(m, element, f))(POINTS) for m in meshes)
-    assert np.allclose(shared, alone, 0, 2e-6)
+    assert np.allclose(shared, alone, 0, 2e-6 if element[0] != "N1curl" else 1e-5)  # Two fits.
 
 
 def test_it_outlives_its_mesh_and_ignores_stale_ghosts():

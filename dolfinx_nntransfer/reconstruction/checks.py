@@ -35,7 +35,7 @@ CHECKS, _STEPS = (0, 8, 14, 22), (0, 1, 4, 6)
 _PARALLEL = 0.97
 # A step lies this share of the way from a facet to its cell's midpoint, where no element has nodes.
 _OFFSET = 0.618
-# By dimension, the share of a step that counts: the more rows a patch has, the less it rings.
+# By dimension, the share of a step in point values that counts: more rows ring less.
 _STEP_SHARE = (0.0, 0.35, 0.35, 1.0)
 # A patch that is no thicker than this many cells is one layer of them.
 _ONE_LAYER = 1.2
@@ -119,7 +119,11 @@ def create_checks(
             squares += check[i] ** 2
         # A sample in a corner is far from the others, and its error says little of the patch.
         squares = squares if k < steps else np.sqrt(squares * max(squares, typical))
-        scale = (_STEP_SHARE[dim] if k < steps else 1.0) / squares if squares else 0.0
+        scale = (
+            (_STEP_SHARE[dim] if k < steps and levels is None else 1.0) / squares
+            if squares
+            else 0.0
+        )
         for i in range(n):
             check[i] *= scale
 
