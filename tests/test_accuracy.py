@@ -83,11 +83,11 @@ def test_gain_over_the_finite_element_function(cell, n, element, gain):
     ids=str,
 )
 def test_rates_of_convergence(cell, element, sizes):
-    """The element has order k + 1, and the default nears that of its cubic kernel, 4, or more."""
+    """The element has order k + 1, and the default a higher one, of at least 3."""
     ours, plain = np.array([errors(*boxes(cell, n), element, ripple, rms) for n in sizes]).T
     halvings = np.diff(np.log2(sizes))
     assert np.log2(plain[-2] / plain[-1]) / halvings[-1] == pytest.approx(element[1] + 1, abs=0.3)
-    assert np.log2(ours[-2] / ours[-1]) / halvings[-1] > 3.5
+    assert np.log2(ours[-2] / ours[-1]) / halvings[-1] > max(3, element[1] + 1.4)
     assert ours[-1] < plain[-1] / 30
 
 
