@@ -181,7 +181,15 @@ def test_what_the_source_holds_arrives_exactly(name, scalar, stored):
     u, v, exact = problem(name, scalar)
     data = nnt.create_interpolation_data(v.function_space, u.function_space) if stored else None
     nnt.interpolate_nonmatching(v, u, interpolation_data=data)
-    assert error(v, exact) < (1e-8 if stored else 1e-10)  # Stored weights are single precision.
+    assert error(v, exact) < 1e-11
+
+
+@pytest.mark.parametrize("name", ["RT", "RTCF2", "N1curl-3D", "NCE"])
+def test_stored_weights_give_any_linear_field_in_double_precision(name):
+    u, v, exact = problem(name, lambda x, i: 1 + (i + 2) * x[0] - x[1] + i * x[2])
+    data = nnt.create_interpolation_data(v.function_space, u.function_space, limit=False)
+    nnt.interpolate_nonmatching(v, u, interpolation_data=data)
+    assert error(v, exact) < 1e-11
 
 
 @ALL

@@ -257,8 +257,8 @@ def _fit_once(
 def store_moments(problem: Problem, moments: Moments, first: int, end: int, blocks: Blocks) -> None:
     """Write the rows of patches ``first`` to ``end``."""
     work = create_work(problem, 2 * BATCH)
-    answers = np.empty((len(work.rows), 1 + moments.trend.size))
-    _store(problem, moments, first, end, work, _create_units(moments, work), answers, blocks)
+    reached = np.empty(len(work.rows), bool)
+    _store(problem, moments, first, end, work, _create_units(moments, work), reached, blocks)
 
 
 @kernel
@@ -269,12 +269,12 @@ def _store(
     end: int,
     work: Work,
     units: _Units,
-    answers: np.ndarray,
+    reached: np.ndarray,
     blocks: Blocks,
 ) -> None:
-    """A point's row is K^-1 units - basis.
+    """A point's row is K^-1 units - basis, and its answers are the trend fields' corrections.
 
-    For a batch of rows, ``answers`` has each trend field's correction, then whether it is reached.
+    ``reached`` is work space for a batch of rows.
     """
     members, points, rows, trend = problem.members, problem.points, work.rows, units.trend
     values, linear = len(units.rows), blocks.linear
@@ -290,26 +290,24 @@ def _store(
             for i in range(n):
                 block[m * width + i] = trend[m, i]
         substitute(work.factor, n, work.checks, blocks.checks, True)
-        for m in range(linear):
-            answers[0, m] = 0.0
         for k in range(blocks.checks):
-            _write(work.checks[k], n, trend, answers[0], block, width, linear + k)
+            _write(work.checks[k], n, trend, block, width, linear + k)
 
         step = len(rows) // values * values
         for batch in range(members.starts[p], members.starts[p + 1], step):
             count = min(step, members.starts[p + 1] - batch)
             for r in range(0, count, values):
                 point = np.int64(members.items[batch + r])
-                reached = _features(problem, moments, point, n, work, units)
+                inside = _features(problem, moments, point, n, work, units)
                 for a in range(values):
-                    answers[r + a, linear] = reached
+                    reached[r + a] = inside
                     for i in range(n):
                         rows[r + a, i] = units.rows[a, i]
-                    for m in range(linear):
+                    for m in range(linear if inside else 0):
                         total = evaluate(moments.trend, trend[m, n:], units.terms, a)
                         for j in range(len(work.own)):
                             total -= points.basis[point + a, j] * trend[m, work.own[j]]
-                        answers[r + a, m] = total
+                        blocks.answers[batch + r + a, m] = total
             substitute(work.factor, n, rows, count, False)
             substitute(work.factor, n, rows, count, True)
             for r in range(count):
@@ -317,9 +315,9 @@ def _store(
                 for j in range(len(work.own)):
                     node = problem.graph.cell_nodes[points.cells[point], j]
                     rows[r, work.slots[node]] -= points.basis[point, j]
-                if answers[r, linear]:
+                if reached[r]:
                     k = linear + blocks.checks + batch + r - members.starts[p]
-                    _write(rows[r], n, trend, answers[r], block, width, k)
+                    _write(rows[r], n, trend, block, width, k)
 
 
 @helper
@@ -327,12 +325,11 @@ def _write(
     line: np.ndarray,
     n: int,
     trend: np.ndarray,
-    answers: np.ndarray,
     block: np.ndarray,
     width: int,
     k: int,
 ) -> None:
-    """Store row k of a block, with its answers to the trend and to the rounding of its storage."""
+    """Store row k of a block, with its answers to the rounding of the trend's storage."""
     out = block[k * width :]
     for i in range(n):
         out[i] = line[i]
@@ -340,4 +337,4 @@ def _write(
         rounded, product = block[m * width :], 0.0
         for i in range(n):
             product += line[i] * (rounded[i] - trend[m, i])
-        out[n + m] = product + answers[m]
+        out[n + m] = product

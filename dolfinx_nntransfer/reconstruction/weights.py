@@ -50,6 +50,9 @@ class Blocks(NamedTuple):
     starts: np.ndarray
     widths: np.ndarray  # 0 for a patch without a network.
     data: np.ndarray
+    # (points, linear or 0), added to the rows' answers. An element of moments holds only some of
+    # the trend, so these are large and must cancel in double precision.
+    answers: np.ndarray
 
 
 class Weights:
@@ -76,6 +79,7 @@ class Weights:
             starts=starts,
             widths=widths,
             data=np.zeros(starts[-1], np.float32),
+            answers=np.zeros((len(problem.members.items), linear if moments else 0)),
         )
         on_patches(problem, lambda first, end: write(first, end, self._blocks), 2)
 
@@ -242,7 +246,10 @@ def _apply(
                     error = max(error, scale * abs(total))
                 else:
                     at = blocks.members.starts[p] + k - blocks.checks
-                    fitted.corrections[at, c] = scale * total
+                    correction = scale * total
+                    for m in range(blocks.answers.shape[1]):
+                        correction += blocks.answers[at, m] * values[np.uint64(n + m)]
+                    fitted.corrections[at, c] = correction
             fitted.errors[p, c] = error
 
 
@@ -253,6 +260,8 @@ def _add_row(blocks: Blocks, p: int, at: int, factor: float, line: np.ndarray) -
     stored = blocks.data[blocks.starts[p] + k * blocks.widths[p] :]
     for i in range(blocks.widths[p]):
         line[i] += factor * stored[i]
+    for m in range(blocks.answers.shape[1]):
+        line[length(blocks.samples, p) + m] += factor * blocks.answers[at, m]
 
 
 @helper
