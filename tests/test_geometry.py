@@ -129,3 +129,12 @@ class TestOutside:
         )
         assert report.num_outside == 9
         assert WORLD.allreduce(int((~report.outside).sum())) == 0
+
+
+def test_merged_lists_rise_by_key_whatever_their_length():
+    random = np.random.default_rng(0)
+    table, keys = random.integers(0, 900, (600, 2), np.int32), scramble(np.arange(900, dtype="u8"))
+    starts = np.cumsum([0, 0, 1, 9, 140, 400, 50])
+    merged = merge(AdjacencyList(starts, np.arange(600, dtype=np.int32)), table, keys)
+    for rows, items in zip(np.split(table, starts), np.split(merged.items, merged.starts)):
+        assert items.tolist() == sorted(set(rows.ravel()), key=keys.__getitem__)

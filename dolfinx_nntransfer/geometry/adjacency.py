@@ -6,6 +6,9 @@ import numpy as np
 
 from dolfinx_nntransfer.jit import helper, kernel
 
+# Lists up to this length are sorted by counting, which is quadratic but has no branch to guess.
+_SHORT = 256
+
 
 class AdjacencyList(NamedTuple):
     """List i is ``items[starts[i]:starts[i + 1]]``."""
@@ -42,8 +45,13 @@ def invert(table: np.ndarray, size: int) -> AdjacencyList:
 def merge(rows: AdjacencyList, table: np.ndarray, keys: np.ndarray) -> AdjacencyList:
     """For each list of rows, the distinct entries of those rows of a table, by rising key."""
     merged = create_lists(len(rows.starts) - 1, len(rows.items) * table.shape[1] + 1)
-    _merge(rows, table, keys, np.full(len(keys), -1, np.int32), merged)
+    seen, ranked = np.full(len(keys), -1, np.int32), np.empty((2, _SHORT + 8), np.uint64)
+    longest = _merge(rows, table, keys, seen, ranked, merged)
     merged.items.resize(merged.starts[-1], refcheck=False)
+    if longest > _SHORT:
+        sizes = np.diff(merged.starts)
+        lists, items = merged.expand(np.flatnonzero(sizes > _SHORT))
+        merged.items[(sizes > _SHORT).repeat(sizes)] = items[np.lexsort((keys[items], lists))]
     return merged
 
 
@@ -87,21 +95,33 @@ def _merge(
     table: np.ndarray,
     keys: np.ndarray,
     seen: np.ndarray,
+    ranked: np.ndarray,
     merged: AdjacencyList,
-) -> None:
-    items, end = merged.items, 0
+) -> int:
+    """See `merge`. Only short lists are sorted, in ``ranked``; returns the greatest length."""
+    items, end, longest, low = merged.items, np.uint64(0), np.uint64(0), np.uint64(_SHORT - 1)
     for i in range(len(rows.starts) - 1):
         start = end
         for at in span(rows, i):
             for j in range(table.shape[1]):
                 item = np.uint32(table[np.uint32(rows.items[at]), j])
-                items[np.uint64(end)] = item
-                end += seen[item] != i
+                items[end] = item
+                end += np.uint64(seen[item] != i)
                 seen[item] = i
-        for place in range(start + 1, end):
-            item = np.uint32(items[place])
-            while place > start and keys[np.uint32(items[np.uint64(place - 1)])] > keys[item]:
-                items[np.uint64(place)] = items[np.uint64(place - 1)]
-                place -= 1
-            items[np.uint64(place)] = item
-        merged.starts[i + 1] = end
+        merged.starts[i + 1], n = end, end - start
+        longest = max(longest, n)
+        if n > _SHORT:
+            continue
+        for k in range(n):  # The low bits keep equal keys in their order.
+            item = np.uint32(items[start + k])
+            ranked[0, k], ranked[1, k] = keys[item] & ~low | np.uint64(k), item
+        for q in range(8):
+            ranked[0, n + np.uint64(q)] = ~np.uint64(0)
+        for k in range(n):
+            place, block = start, np.uint64(0)
+            while block < n:
+                for q in range(8):
+                    place += np.uint64(ranked[0, block + np.uint64(q)] < ranked[0, k])
+                block += np.uint64(8)
+            items[place] = ranked[1, k]
+    return int(longest)

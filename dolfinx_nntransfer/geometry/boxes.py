@@ -33,9 +33,10 @@ def cell_boxes(
 
 def typical_shape(cells: Cells) -> np.ndarray:
     """The mean proportions of the cells' boxes, (3,); 1 along an axis in which they are flat."""
-    x = cells.x[cells.nodes[:: len(cells.nodes) // _SAMPLES + 1, : cells.reference.corners]]
-    extents = x.max(1) - x.min(1)
-    shape = (extents / extents.max(1, keepdims=True)).sum(0) / max(len(x), 1)
+    sample = cells.nodes[:: len(cells.nodes) // _SAMPLES + 1, : cells.reference.corners]
+    x = cells.x.take(sample.T, 0)  # NumPy reduces the first axis far faster than a short last one.
+    extents = (x.max(0) - x.min(0)).T.copy()
+    shape = (extents / extents.max(0)).sum(1) / max(len(sample), 1)
     return np.where(shape > 1e-12, shape, 1.0)
 
 

@@ -27,6 +27,8 @@ def private(comm: MPI.Comm) -> MPI.Comm:
 
 def enclosing(first: MPI.Comm, second: MPI.Comm) -> MPI.Comm:
     """The private communicator of the one that has all ranks of both. Collective on both."""
+    if first.size == second.size == 1:
+        return private(first)
     small, large = sorted((first, second), key=lambda comm: comm.size)
     groups = small.Get_group(), large.Get_group()
     nested = MPI.UNDEFINED not in groups[0].Translate_ranks(None, groups[1])
@@ -60,7 +62,10 @@ def agreed(comm: MPI.Comm) -> Iterator[None]:
 
 def raise_first(comm: MPI.Comm, error: Exception | None) -> None:
     """If any rank has an error, raise the first such rank's on all. Collective."""
-    first = int(reduce(comm, comm.size if error is None else comm.rank, MPI.MIN))
-    if first < comm.size:
-        shared = comm.bcast(error, first) if comm.size > 1 else None
-        raise error if comm.rank == first else shared  # type: ignore[misc]
+    if comm.size > 1:
+        first = int(reduce(comm, comm.size if error is None else comm.rank, MPI.MIN))
+        if first < comm.size:
+            shared = comm.bcast(error, first)
+            error = error if comm.rank == first else shared
+    if error is not None:
+        raise error

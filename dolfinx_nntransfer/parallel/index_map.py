@@ -32,6 +32,8 @@ class IndexMap(NamedTuple):
 
     comm: MPI.Comm
     starts: np.ndarray  # The first global index of each rank, and the total.
+    start: int  # That of this rank,
+    owned: int  # and how many it owns.
     ghosts: np.ndarray  # The global indices of the copies.
 
     @classmethod
@@ -39,17 +41,8 @@ class IndexMap(NamedTuple):
         """From the number of items that this rank owns. Collective."""
         starts = np.zeros(comm.size + 1, np.int64)
         comm.Allgather(np.array([owned], np.int64), starts[1:])
-        return cls(comm, starts.cumsum(), np.array(ghosts, np.int64))
-
-    @property
-    def start(self) -> int:
-        """The global index of the first owned item."""
-        return int(self.starts[self.comm.rank])
-
-    @property
-    def owned(self) -> int:
-        """The number of owned items."""
-        return int(self.starts[self.comm.rank + 1]) - self.start
+        starts = starts.cumsum()
+        return cls(comm, starts, int(starts[comm.rank]), owned, np.array(ghosts, np.int64))
 
     @property
     def size(self) -> int:
@@ -79,6 +72,8 @@ class IndexMap(NamedTuple):
 
     def scatterer(self, items: np.ndarray | None = None) -> Scatterer:
         """A line from some copies, by default all, to their owners. Collective."""
+        if self.comm.size == 1:
+            return Scatterer(self.ghosts, Exchange(self.comm, self.ghosts), self.ghosts)
         items = np.arange(self.owned, self.size) if items is None else items
         indices = self.ghosts[items - self.owned]
         exchange = Exchange(self.comm, self.owners(indices))

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from itertools import pairwise
 
 from mpi4py import MPI
@@ -26,14 +26,18 @@ def thread_count() -> int:
     The ranks of a machine divide the cores of their launcher, if each may use all of those. A rank
     that is bound to fewer divides them only with as many ranks as must be bound to the same.
     """
-    allowed = launched = os.cpu_count() or 1
+    limit = _number("OMP_NUM_THREADS", sys.maxsize)
+    if limit == 1:
+        return 1
     if sys.platform == "linux":
-        allowed = len(os.sched_getaffinity(0))
+        allowed = launched = len(os.sched_getaffinity(0))
         with suppress(OSError):
             launched = max(allowed, len(os.sched_getaffinity(os.getppid())))
+    else:
+        allowed = launched = os.cpu_count() or 1
     ranks = next(filter(None, (_number(name, 0) for name in _LOCAL_RANKS)), MPI.COMM_WORLD.size)
     sharing = -(-ranks * allowed // max(launched, allowed))
-    return max(1, min(allowed // sharing, _number("OMP_NUM_THREADS", allowed)))
+    return max(1, min(allowed // sharing, limit))
 
 
 def useful_threads(seconds: float) -> int:
@@ -49,7 +53,7 @@ def _number(variable: str, default: int) -> int:
 
 def in_threads(work: Callable[[int, int], object], count: int, seconds_each: float) -> None:
     """Call ``work(start, stop)`` on ranges that cover ``count`` items of about the given cost."""
-    threads = int(count * seconds_each / _LEAST_WORK)
+    threads = min(count, int(count * seconds_each / _LEAST_WORK))
     if threads < 2 or (available := thread_count()) < 2:
         work(0, count)
         return
@@ -70,7 +74,7 @@ def within_share() -> Iterator[None]:
     """Keep BLAS and torch to `thread_count`: they would take every core on every rank."""
     share, libraries = thread_count(), _libraries(sys.modules.get("torch") is not None)
     greedy = [lib.filepath for lib in libraries.lib_controllers if lib.num_threads > share]
-    with libraries.select(filepath=greedy).limit(limits=share):
+    with libraries.select(filepath=greedy).limit(limits=share) if greedy else nullcontext():
         yield
 
 

@@ -8,6 +8,7 @@ from dolfinx_nntransfer.geometry.adjacency import AdjacencyList, invert, merge, 
 from dolfinx_nntransfer.geometry.keys import NO_KEY, cell_key, mix
 from dolfinx_nntransfer.geometry.reference import linear_basis
 from dolfinx_nntransfer.jit import kernel
+from dolfinx_nntransfer.parallel.communicators import reduce
 from dolfinx_nntransfer.reconstruction.subdomain import Subdomain
 from dolfinx_nntransfer.spaces.basis import Basis
 from dolfinx_nntransfer.spaces.meshes import MeshArrays
@@ -33,13 +34,18 @@ def create_graph(subdomain: Subdomain, mesh: MeshArrays, basis: Basis) -> Graph:
     """Connect a subdomain."""
     cell_vertices, cell_nodes, keys = subdomain.cell_vertices, subdomain.cell_nodes, subdomain.keys
     cells = invert(cell_vertices, len(keys))
-    stars = neighbours = merge(cells, cell_vertices, keys)
+    neighbours = merge(cells, cell_vertices, keys)
 
     # Whole numbers for the place of each node in its cell, alike in every cell that has the node.
     shares = np.floor(4096 * linear_basis(mesh.cell_type, basis.centres) + 0.4142).astype(np.uint64)
     node_keys = np.zeros(len(subdomain.x), np.uint64)
     _node_keys(cell_vertices, cell_nodes, shares, keys, basis.broken, node_keys)
-    stars = merge(cells, cell_nodes, node_keys)
+    if not basis.broken and basis.masks.tolist() == [1 << j for j in range(shares.shape[1])]:
+        node_at = np.empty((len(keys), 1), np.int32)  # The nodes are the vertices: a shorter way.
+        node_at.put(cell_vertices, cell_nodes)
+        stars = merge(neighbours, node_at, node_keys)
+    else:
+        stars = merge(cells, cell_nodes, node_keys)
 
     coincident = np.arange(len(subdomain.x), dtype=np.int32)
     if basis.coincides:
@@ -80,7 +86,7 @@ def find_seeds(graph: Graph, subdomain: Subdomain, hops: int) -> np.ndarray:
         return values
 
     seeds, free = np.full_like(graph.keys, NO_KEY), graph.keys.copy()
-    while subdomain.index_map.comm.allreduce(int((free != NO_KEY).any())):
+    while reduce(subdomain.index_map.comm, np.count_nonzero(free != NO_KEY)):
         chosen = np.where(spread(free, False) == free, free, NO_KEY)
         np.minimum(seeds, chosen, out=seeds)
         free[spread(chosen, False) != NO_KEY] = NO_KEY

@@ -38,7 +38,8 @@ def create_sites(
     nodes[:, : mesh.dim] = basis.points[: len(nodes)]
 
     def run(start: int, stop: int) -> None:
-        _assign(graph, seeds, reference, nodes, placed, mesh.rounding, start, stop, seed_of, faces)
+        given = graph, seeds, reference, nodes, placed, mesh.rounding
+        _assign(*given, start, stop, np.empty(len(reference.facets)), seed_of, faces)
 
     in_threads(run, count, 5e-8)
     starts, order = invert(seed_of[:, None], len(graph.keys))
@@ -59,25 +60,28 @@ def _assign(
     rounding: float,
     start: int,
     stop: int,
+    depths: np.ndarray,
     seed_of: np.ndarray,
     faces: np.ndarray,
 ) -> None:
     """Each point's seed, that of its cell's nearest vertex or -1 at a node, and its face bits.
 
-    ``nodes``, (nodes per cell, 3), are in reference coordinates.
+    ``nodes``, (nodes per cell, 3), are in reference coordinates. ``depths`` is (facets,).
     """
     for p in range(start, stop):
-        cell, X, face, best, walls = placed.cells[p], row(placed.X, p), 255, -1.0, 0
+        cell, X, face, best, walls = np.uint32(placed.cells[p]), row(placed.X, p), 255, -1.0, 0
+        for f in range(len(reference.facets)):
+            depths[f] = max(reference.facets[f, 3] - dot(row(reference.facets, f), X), 0.0)
+            face &= reference.members[f] if depths[f] < _ON_FACET else 255
+        nearest = np.uint32(0)
         for j in range(reference.corners):
-            vertex, nearness = graph.cell_vertices[cell, j], 1.0
+            vertex, nearness = np.uint32(graph.cell_vertices[cell, j]), 1.0
             for f in range(len(reference.facets)):
-                depth = reference.facets[f, 3] - dot(row(reference.facets, f), X)
-                nearness *= 1.0 if reference.members[f] >> j & 1 else max(depth, 0.0)
-                face &= reference.members[f] if depth < _ON_FACET else 255
+                nearness *= 1.0 if reference.members[f] >> j & 1 else depths[f]
             nearness += 1e-5 * fraction(graph.keys[vertex])
-            if nearness > best:
-                best, seed_of[p] = nearness, seeds[vertex]
+            best, nearest = max(best, nearness), vertex if nearness > best else nearest
             walls |= graph.on_boundary[vertex] << j
+        seed_of[p] = seeds[nearest]
         faces[p] = face if face != 255 and face | walls == walls else 0
         for j in range(len(nodes)):
             gap = abs(X[0] - nodes[j, 0]) + abs(X[1] - nodes[j, 1]) + abs(X[2] - nodes[j, 2])

@@ -51,11 +51,11 @@ class MeshArrays:
         if self.dim == 0:
             raise NotImplementedError("meshes of points are not supported: use fit or fit_points")
         dtype = mesh.geometry.x.dtype
-        element = mesh.ufl_domain().ufl_coordinate_element()
-        self._element, self._order, reference = _coordinate_map(element, dtype)
+        self._key = mesh.ufl_domain().ufl_coordinate_element(), dtype
+        self._element, self._order, reference = _coordinate_map(*self._key)
         self.cell_type, self.degree = mesh.basix_cell(), self._element.embedded_superdegree
         x, nodes = np.asarray(mesh.geometry.x, np.float64), geometry_dofmap(mesh)
-        in_order = (np.diff(self._order) > 0).all()
+        in_order = self._order.tolist() == list(range(nodes.shape[1]))
         self.cells = Cells(
             x,
             np.require(nodes if in_order else nodes.take(self._order, 1), requirements=["C", "W"]),
@@ -66,8 +66,7 @@ class MeshArrays:
         self.num_regions = 1
 
         low, high = _extremes(x)
-        sign = np.repeat([-1.0, 1.0], 3)
-        self.box = sign * reduce(self.comm, sign * (low + high), MPI.MAX)
+        self.box = whole_box(self.comm, low + high)
         self.keys = point_keys(x, self.box)
         self.rounding = coordinate_error(dtype)
         self.tolerance = float(self.rounding * np.abs(self.box).max())
@@ -99,7 +98,7 @@ class MeshArrays:
         if self.dim < self.gdim or self.cells.reference.corners > self.dim + 1:
             return None
         sums, scatterer = link_sums(self.owned_cells, self.keys), self.node_index_map.scatterer()
-        theirs = scatterer.exchange.forward(sums[scatterer.items])
+        theirs = scatterer.exchange.forward(sums.take(scatterer.items, 0))
         for column, operation in enumerate((np.add, np.bitwise_xor)):
             operation.at(sums[:, column], scatterer.owned, theirs[:, column])
         signed, unsigned = sums[: self.node_index_map.owned].T
@@ -144,12 +143,10 @@ class MeshArrays:
 
     def points(self, X: np.ndarray, cells: np.ndarray, slots: np.ndarray) -> np.ndarray:
         """The image of ``X[slots[i]]`` in ``cells[i]``, (n, 3)."""
-        # Exact halves and zeros give a shared point the same bits from every cell that has it.
-        weights = self.shape_functions(X)[0]
-        dyadic = np.round(64 * weights) / 64
-        weights = np.where(np.abs(weights - dyadic) < 1e-14, dyadic, weights)
+        X = np.asarray(X[:, : self.dim], np.float64)
+        weights = _point_weights(*self._key, X.tobytes())
         result = np.empty((len(cells), 3))
-        cells, slots = (np.require(a, np.int32, ["C", "W"]) for a in (cells, slots))
+        cells, slots = np.ascontiguousarray(cells, np.int32), np.ascontiguousarray(slots, np.int32)
         _map_points(self.cells.x, self.cells.nodes, weights, cells, slots, result)
         return result
 
@@ -162,6 +159,12 @@ class MeshArrays:
         return nodes @ self.shape_functions(X, 1)[1:].transpose(1, 2, 0)
 
 
+def whole_box(comm: MPI.Comm, box: tuple[float, ...]) -> np.ndarray:
+    """The box (low, high), (6,), round those of all ranks. Collective."""
+    sign = np.array([-1.0, -1.0, -1.0, 1.0, 1.0, 1.0])
+    return sign * reduce(comm, sign * box, MPI.MAX)
+
+
 def coordinate_error(dtype: np.dtype) -> float:
     """The relative error of a coordinate that is stored in this type."""
     return float(_STORED * np.finfo(dtype).eps + _COMPUTED)
@@ -172,6 +175,19 @@ def _coordinate_map(element: Any, dtype: np.dtype) -> tuple[Any, np.ndarray, Ref
     """From a mesh's UFL element: the basix element, the order of its nodes, and its tables."""
     element = in_double(element.basix_element)
     return element, vertices_first(element), create_reference(element)
+
+
+@functools.lru_cache(maxsize=64)
+def _point_weights(ufl_element: Any, dtype: np.dtype, points: bytes) -> np.ndarray:
+    """A coordinate element at reference points, (points, geometry nodes).
+
+    Exact halves and zeros give a shared point the same bits from every cell that has it.
+    """
+    element, order, reference = _coordinate_map(ufl_element, dtype)
+    X = np.frombuffer(points).reshape(-1, reference.dim).copy()
+    weights = shape_functions(element, X, 0)[0].take(order, 1)
+    dyadic = np.round(64 * weights) / 64
+    return np.where(np.abs(weights - dyadic) < 1e-14, dyadic, weights)
 
 
 def fingerprint(mesh: Mesh) -> int:

@@ -3,17 +3,14 @@
 import dataclasses
 from typing import Any
 
-from mpi4py import MPI
-
 import basix.ufl
 import numpy as np
 from dolfinx.fem import FunctionSpace
 
 from dolfinx_nntransfer.geometry.search import Queries
-from dolfinx_nntransfer.parallel.communicators import reduce
 from dolfinx_nntransfer.parallel.index_map import IndexMap
 from dolfinx_nntransfer.spaces.basis import create_basis
-from dolfinx_nntransfer.spaces.meshes import MeshArrays, coordinate_error
+from dolfinx_nntransfer.spaces.meshes import MeshArrays, coordinate_error, whole_box
 from dolfinx_nntransfer.spaces.subspaces import SubSpace, value_columns
 from dolfinx_nntransfer.spaces.targets import Target
 
@@ -31,9 +28,10 @@ class PointCloud(MeshArrays):
         self.x, self.num_owned = np.asarray(x, np.float64), index_map.owned
         self.rounding = coordinate_error(np.result_type(x, np.float32))
         self.regions, self.num_regions = np.zeros(len(x), np.int32), 1
-        sign = np.repeat([-1.0, 1.0], 3)
-        extremes = [(s * self.x[:, a % 3]).max(initial=-np.inf) for a, s in enumerate(sign)]
-        self.box = sign * reduce(self.comm, extremes, MPI.MAX)
+        low, high = (
+            [f(x, initial=i) for x in self.x.T] for f, i in ((np.min, np.inf), (np.max, -np.inf))
+        )
+        self.box = whole_box(self.comm, (*low, *high))
 
     def check(self, role: str) -> None:
         """Raise if this rank's points cannot be used."""

@@ -10,6 +10,8 @@ from dolfinx_nntransfer.spaces.subspaces import SubSpace
 
 # Points tabulated at once: bounds the temporaries, at one Python round each.
 _CHUNK = 16384
+# Points evaluated at once, so that their weights stay in the cache from one column to the next.
+_BLOCK = 128
 # Basis values within this many roundings of 0 or 1 are that number, so that -1e-16 makes no
 # positive field negative and a shared node keeps its value.
 _ROUNDINGS = 16
@@ -121,11 +123,12 @@ def _evaluate(
     table: np.ndarray,
     result: np.ndarray,
 ) -> None:
-    for p in range(len(cells)):
-        cell = np.uint32(cells[p])
+    """``result[p, m, c] = sum_j weights[p, m, j] table[cell_nodes[cells[p], j], c]``."""
+    for first in range(0, len(cells), _BLOCK):
         for m in range(weights.shape[1]):
             for c in range(table.shape[1]):
-                total = 0.0
-                for j in range(weights.shape[2]):
-                    total += weights[p, m, j] * table[np.uint32(cell_nodes[cell, j]), c]
-                result[p, m, c] = total
+                for p in range(np.uint64(first), np.uint64(min(first + _BLOCK, len(cells)))):
+                    cell, total = np.uint32(cells[p]), 0.0
+                    for j in range(weights.shape[2]):
+                        total += weights[p, m, j] * table[np.uint32(cell_nodes[cell, j]), c]
+                    result[p, m, c] = total

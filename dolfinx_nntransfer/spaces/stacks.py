@@ -101,6 +101,8 @@ def first_equal(
     comm: MPI.Comm, items: Sequence[Item], equal: Callable[[Item, Item], bool]
 ) -> list[int]:
     """For each item, the index of the first that equals it on every rank. Collective."""
+    if len(items) == 1:
+        return [0]
     table = np.eye(len(items), dtype=bool)
     for i, j in itertools.combinations(range(len(items)), 2):
         table[j, i] = equal(items[i], items[j])

@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+import itertools
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -112,7 +114,7 @@ def _blocks(
 
 def value_columns(element: Any, shape: tuple[int, ...]) -> np.ndarray:
     """For each component of an element that is not mixed, the one of its values that holds it."""
-    columns = np.arange(np.prod(shape, dtype=int))
+    columns = np.arange(math.prod(shape))
     if element.is_symmetric and element.block_size > 1:
         i, j = np.sort(np.divmod(columns, shape[0]), axis=0)
         return j * (j + 1) // 2 + i
@@ -120,7 +122,7 @@ def value_columns(element: Any, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def _create_subspace(V: FunctionSpace, blocks: list[_Block], comm: MPI.Comm) -> SubSpace:
-    dofmap, slots = V.dofmap, np.hstack([block.slots for block in blocks])
+    dofmap, slots = V.dofmap, np.concatenate([block.slots for block in blocks], 1)
     index_map, block_size, width = dofmap.index_map, dofmap.index_map_bs, slots.shape[1]
     index_map = IndexMap.create(comm, index_map.size_local, index_map.ghosts)
     if not blocks[0].path and not len(V.component()):
@@ -139,7 +141,7 @@ def _create_subspace(V: FunctionSpace, blocks: list[_Block], comm: MPI.Comm) -> 
         indices = (node_at.astype(np.int64) + nodes.start).reshape(-1, block_size)
         index_map.scatterer().update(indices)
         index_map = nodes._replace(ghosts=indices.take(positions[owned:, 0]))
-    offsets = np.cumsum([0] + [block.slots.shape[1] for block in blocks])
+    offsets = list(itertools.accumulate((block.slots.shape[1] for block in blocks), initial=0))
     return SubSpace(
         V,
         blocks[0].path,

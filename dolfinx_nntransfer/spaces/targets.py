@@ -38,12 +38,15 @@ class Target:
         self.written = slice(len(written)) if written.all() else np.flatnonzero(written)
 
     def dofs(self, values: np.ndarray) -> np.ndarray:
-        """From the sub-space's values at the points to a row per written node. Collective."""
+        """From the sub-space's values at the points to a row per written node. Collective.
+
+        ``values`` may be overwritten.
+        """
         return self._deliver(self._combine(values))[self.written]
 
     def depends_on(self, points: np.ndarray) -> np.ndarray:
         """From a mask of points to a mask of all local nodes that use one. Collective."""
-        mask = self._deliver(self._uses(points)[:, None])[:, 0]
+        mask = self._deliver(self._uses(points)[:, None].copy())[:, 0]
         self.subspace.index_map.scatterer().update(mask)
         return mask
 
@@ -62,11 +65,9 @@ class Target:
         return points
 
     def _deliver(self, rows: np.ndarray) -> np.ndarray:
-        """A row for every local node; an owned one has the sum of what the ranks computed."""
-        size = self.subspace.index_map.size
-        if len(rows) == size:
-            table = rows.copy()
-        else:
+        """A row for every local node, in place if it fits; an owned one has the ranks' sum."""
+        table, size = rows, self.subspace.index_map.size
+        if len(rows) != size:
             table = np.zeros((size, rows.shape[1]), rows.dtype)
             table[self.nodes] = rows
         self._scatterer.accumulate(table)
@@ -191,13 +192,14 @@ def elect(
     _least_cells(mesh.keys, mesh.cells.nodes, corners, subspace.cell_nodes, cells, keys, winners)
     won = keys != NO_KEY
     scatterer = index_map.scatterer(index_map.owned + np.flatnonzero(won[index_map.owned :]))
-    bids = scatterer.exchange.forward(keys[scatterer.items])
-    order = np.lexsort((bids, scatterer.owned))
-    best = order[np.unique(scatterer.owned[order], return_index=True)[1]]
-    best = best[bids[best] < keys[scatterer.owned[best]]]
-    accepted = np.zeros(len(bids), bool)
-    accepted[best], won[scatterer.owned[best]] = True, False
-    won[scatterer.items] = scatterer.exchange.backward(accepted)
+    if len(scatterer.items) or len(scatterer.owned):
+        bids = scatterer.exchange.forward(keys[scatterer.items])
+        order = np.lexsort((bids, scatterer.owned))
+        best = order[np.unique(scatterer.owned[order], return_index=True)[1]]
+        best = best[bids[best] < keys[scatterer.owned[best]]]
+        accepted = np.zeros(len(bids), bool)
+        accepted[best], won[scatterer.owned[best]] = True, False
+        won[scatterer.items] = scatterer.exchange.backward(accepted)
     nodes = np.flatnonzero(won)
     return nodes, winners[0].take(nodes), winners[1].take(nodes), keys.take(nodes)
 
