@@ -25,6 +25,8 @@ from problems import (
 from test_accuracy import errors
 
 import dolfinx_nntransfer as nnt
+from dolfinx_nntransfer.geometry.adjacency import AdjacencyList, merge
+from dolfinx_nntransfer.geometry.keys import scramble
 
 
 def arch(cell, n, degree):
