@@ -32,6 +32,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import dolfinx_nntransfer as nnt
 from dolfinx_nntransfer.parallel import threads
 from dolfinx_nntransfer.parallel.communicators import private
+from dolfinx_nntransfer.reconstruction import corrector, patches
 
 several = pytest.mark.skipif(WORLD.size == 1, reason="needs several ranks")
 
@@ -63,6 +64,39 @@ def test_ranks_and_ghost_mode_do_not_change_the_result(cell, n, space, options):
         assert peak(np.abs(values - serial[KDTree(points).query(x)[1]])) < 1e-4
         # A projection reads a shared point in any of its cells, each with its own indicator.
         assert other == pytest.approx(estimate, rel=1e-2 if options else 1e-4)
+
+
+@several
+@pytest.mark.parametrize(
+    ("cell", "n", "space"),
+    [
+        ("triangle", 40, P1),
+        ("triangle", 20, ("Lagrange", 3)),
+        ("triangle", 24, ("DG", 1)),
+        ("quadrilateral", 24, P2),
+        ("tetrahedron", (30, 3, 2), P1),
+    ],
+    ids=str,
+)
+def test_the_halo_is_deep_enough_and_no_patch_is_fitted_twice(monkeypatch, cell, n, space):
+    if cell == "tetrahedron":  # In a rod, patches take all their layers.
+        a, b = (mesh.create_box(WORLD, [(0, 0, 0), (9, 1, 1)], np.add(n, i)) for i in (0, 1))
+    else:
+        a, b = boxes(cell, n)
+    u = field(a, space, lambda x: ripple(x) + cliff(x) + 0.01 * np.sin(1e4 * (x[0] + x[1] ** 2)))
+    v, deeper, seeds = field(b, space), field(b, space), []
+
+    def grow(graph, seed_keys, chosen, *args):
+        seeds.extend(graph.keys[chosen])
+        return patches.grow_patches(graph, seed_keys, chosen, *args)
+
+    monkeypatch.setattr(corrector, "grow_patches", grow)
+    nnt.interpolate_nonmatching(v, u)
+    everywhere = np.concatenate(WORLD.allgather(np.array(seeds, np.uint64)))
+    assert len(everywhere) == len(set(everywhere)) > 0
+    monkeypatch.setattr(patches.Sizes, "halo", lambda *_: 20)
+    nnt.interpolate_nonmatching(deeper, u)
+    assert error(v, deeper) < 1e-12
 
 
 def assert_exact(a, b):

@@ -34,7 +34,7 @@ class Parts:
 
     def __init__(self, cells: Cells, regions: np.ndarray, nodes: IndexMap) -> None:
         self._cells, self._regions, self._nodes = cells, regions, nodes
-        self._indices = nodes.to_global(np.arange(nodes.size))
+        self._indices = nodes.global_indices()
         self._keys = scramble(self._indices.astype(np.uint64))
 
     def groups(self, cells: np.ndarray, masks: np.ndarray) -> Groups:

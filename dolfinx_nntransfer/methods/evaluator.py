@@ -2,12 +2,15 @@
 
 import functools
 
+from mpi4py import MPI
+
 import numpy as np
 import scipy.sparse
 
 from dolfinx_nntransfer.geometry.placement import IN_CELL, Placement
 from dolfinx_nntransfer.methods.global_fit import GlobalFit
 from dolfinx_nntransfer.models.settings import ELM, MLP, RBFELM, LocalRBFELM, Model
+from dolfinx_nntransfer.parallel.exchange import Exchange
 from dolfinx_nntransfer.reconstruction.corrector import Corrector, Reconstruction
 from dolfinx_nntransfer.reconstruction.moment_corrector import MomentCorrector
 from dolfinx_nntransfer.spaces.extrapolation import create_guard
@@ -61,8 +64,11 @@ class Evaluator:
         self._guard = create_guard(mesh, subspace, placed) if limit else None
         self._corrector: Corrector | MomentCorrector | None = None
         self._global = copies = None
+        # The way to the ranks that correct the points, and the points as they arrive there.
+        self.route, self._arrived = Exchange(MPI.COMM_SELF, placed.cells), self._probes
         if reconstruction is not None:
-            nodal, given = subspace.basis.nodal, (reconstruction, placed, self._probes)
+            self.route, guests, self._arrived = reconstruction.hand_over(placed, self._probes)
+            nodal, given = subspace.basis.nodal, (reconstruction, guests, self._arrived)
             if nodal:
                 store = store and isinstance(model, LocalRBFELM)
                 self._corrector = Corrector(*given, store, damped, pointwise)
@@ -97,7 +103,11 @@ class Evaluator:
         held = None if self._guard is None else self._guard(table, values)
         if self._corrector is not None:
             if isinstance(self._corrector, Corrector):
-                sums = self._correct(self._corrector, table, values[:, 0], held)
+                rows = self.route.forward(values[:, 0])
+                try:
+                    sums = self._correct(self._corrector, table, rows, held)
+                finally:  # Other ranks wait for their points, also if this one has failed.
+                    values = self.route.backward(rows)[:, None]
             else:
                 rows = values.reshape(-1, table.shape[1])
                 sums = self._corrector.correct(table, rows, self._limit)
@@ -114,25 +124,28 @@ class Evaluator:
 
         Returns the totals of `Corrector.limit`.
         """
+        if self._guard is not None and held is not None:
+            change = np.zeros((len(self._probes.cells), values.shape[1]))
+            change[self._guard.points] = held.reshape(-1, values.shape[1])
+            held = self.route.forward(change)
         fitted, order = corrector.fit(table), corrector.points
         if self._global is not None:
             local = values.copy()
             corrector.limit(table, fitted, local, [])
-            corrections, fitted.errors[:] = self._global(table, self._probes, local - values)
-            fitted.corrections[:] = corrections[order]
+            local = self.route.backward(local - values)
+            corrections, fitted.errors[:] = self._global(table, self._probes, local)
+            fitted.corrections[:] = self.route.forward(corrections)[order]
         if not self._limit:
             values[order] += fitted.corrections
             return corrector.estimate(fitted)
-        if self._guard is not None and held is not None:
-            change = np.zeros_like(values)
-            change[self._guard.points] = held.reshape(-1, values.shape[1])
-            fitted.corrections[:] -= change[order]
+        if held is not None:
+            fitted.corrections[:] -= held[order]
         real = table.shape[1] == self.subspace.width
         return corrector.limit(table, fitted, values, self.subspace.tensors if real else [])
 
     def transpose(self, values: np.ndarray) -> np.ndarray:
         """The transpose of the linear part of `at`: to rows of the owned nodes. Needs ``store``."""
-        values = np.ascontiguousarray(values).reshape(-1, values.shape[2])
+        values = np.ascontiguousarray(self.route.forward(values)).reshape(-1, values.shape[2])
         table = self._plain.T @ values
         if self._corrector is not None:
             table += self._corrector.transpose(values)
@@ -141,14 +154,14 @@ class Evaluator:
 
     @functools.cached_property
     def _plain(self) -> scipy.sparse.csr_array:
-        return self._probes.matrix(self._index_map.size)
+        return self._arrived.matrix(self._index_map.size)
 
     def matrix(self) -> tuple[scipy.sparse.csr_array, np.ndarray]:
-        """One column's unlimited map from the nodes, and each node's global dofs. Collective."""
+        """A column's unlimited map to the points that `route` brings; the nodes' global dofs."""
         dofs = np.zeros((self._index_map.size, self.subspace.width), np.int64)
         dofs[: self._index_map.owned] = self.subspace.global_dofs()
         self._scatterer.update(dofs)
-        plain = self._probes.matrix(self._index_map.size)
+        plain = self._arrived.matrix(self._index_map.size)
         return plain if self._corrector is None else self._corrector.matrix(plain), dofs
 
 

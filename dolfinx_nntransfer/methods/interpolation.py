@@ -160,16 +160,15 @@ class Interpolation(Operator):
             used = ~self.outside[target.nodes].repeat(subspace.width)[forming.row]
         elif self._settings.fills:
             used = ~location.outside[point]
-        placed = np.arange(location.exchange.size)
-        comm = self._component_maps[0].source.index_map.comm
-        owners = location.gather(np.c_[np.full_like(placed, comm.rank), placed])
-        owner, placed = owners[point[used]].T
         rows = dofs[target.nodes].ravel()[forming.row[used]]
-        sent = rows, placed, value[used], forming.data[used]
-        rows, placed, value, weights = map(Exchange(comm, owner).forward, sent)
+        point, given = point[used], (rows, value[used], forming.data[used])
 
         entries = []
         for part, evaluator in zip(self._component_maps, self._evaluators):
+            comm, placed = part.source.index_map.comm, np.arange(evaluator.route.size)
+            places = evaluator.route.backward(np.c_[np.full_like(placed, comm.rank), placed])
+            owner, placed = location.gather(places)[point].T
+            placed, rows, value, weights = map(Exchange(comm, owner).forward, (placed, *given))
             reading, source_dofs = evaluator.matrix()
             width = part.source.width
             size = len(part.source.stored) // width

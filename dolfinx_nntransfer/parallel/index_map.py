@@ -21,6 +21,11 @@ class Scatterer(NamedTuple):
         if len(self.items) or len(self.owned):
             values[self.items] = self.exchange.backward(values.take(self.owned, 0))
 
+    def complete(self, owned: np.ndarray) -> np.ndarray:
+        """From rows of the owned items to rows of all, where the line is from all copies."""
+        copies = self.exchange.backward(owned.take(self.owned, 0))
+        return np.concatenate([owned, copies]) if len(copies) else owned
+
     def accumulate(self, values: np.ndarray) -> None:
         """Add the items' rows to their owners'."""
         if len(self.items) or len(self.owned):
@@ -53,22 +58,22 @@ class IndexMap(NamedTuple):
         """The rank that owns each global index."""
         return np.searchsorted(self.starts, indices, "right") - 1
 
-    def to_global(self, items: np.ndarray) -> np.ndarray:
-        """Global indices of local items."""
-        indices, copies = items.astype(np.int64) + self.start, items >= self.owned
-        indices[copies] = self.ghosts[items[copies] - self.owned]
-        return indices
+    def global_indices(self) -> np.ndarray:
+        """That of each local item."""
+        return np.concatenate([np.arange(self.start, self.start + self.owned), self.ghosts])
 
     def including(self, indices: np.ndarray) -> tuple["IndexMap", np.ndarray]:
         """A index map with further copies, so that it has these global indices; and their items."""
-        items = indices - self.start
-        copies = (items < 0) | (items >= self.owned)
-        if not copies.any():
-            return self, items.astype(np.int32)
-        ghosts = np.concatenate([self.ghosts, np.setdiff1d(indices[copies], self.ghosts)])
-        order = ghosts.argsort()
-        items[copies] = self.owned + order[np.searchsorted(ghosts[order], indices[copies])]
-        return self._replace(ghosts=ghosts), items.astype(np.int32)
+        start, end = self.start, self.start + self.owned
+        if not indices.size or start <= indices.min() <= indices.max() < end:
+            return self, (indices - start).astype(np.int32)
+        rising = np.sort(indices, axis=None)
+        rising = rising[np.append(True, rising[1:] != rising[:-1])]
+        added = np.setdiff1d(rising[(rising < start) | (rising >= end)], self.ghosts, True)
+        larger = self._replace(ghosts=np.concatenate([self.ghosts, added]))
+        known = larger.global_indices().astype(indices.dtype)
+        order = known.argsort().astype(np.int32)
+        return larger, order[known[order].searchsorted(indices)]
 
     def scatterer(self, items: np.ndarray | None = None) -> Scatterer:
         """A line from some copies, by default all, to their owners. Collective."""

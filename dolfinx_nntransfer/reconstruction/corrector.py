@@ -2,11 +2,14 @@
 
 import functools
 
+from mpi4py import MPI
+
 import numpy as np
 import scipy.sparse
 
 from dolfinx_nntransfer.geometry.adjacency import AdjacencyList
 from dolfinx_nntransfer.geometry.placement import Placement
+from dolfinx_nntransfer.parallel.exchange import Exchange
 from dolfinx_nntransfer.parallel.threads import in_threads
 from dolfinx_nntransfer.rbf.network import UNITS, Units
 from dolfinx_nntransfer.reconstruction import limiter
@@ -21,7 +24,7 @@ from dolfinx_nntransfer.reconstruction.patches import (
     patch_sizes,
 )
 from dolfinx_nntransfer.reconstruction.relations import find_relations
-from dolfinx_nntransfer.reconstruction.sites import Sites, create_sites
+from dolfinx_nntransfer.reconstruction.sites import Sites, assign, create_sites
 from dolfinx_nntransfer.reconstruction.smoothness import Smoothness, measure_jumps
 from dolfinx_nntransfer.reconstruction.subdomain import create_subdomain
 from dolfinx_nntransfer.reconstruction.weights import Weights
@@ -50,15 +53,33 @@ class Reconstruction:
     def __init__(self, mesh: MeshArrays, subspace: SubSpace) -> None:
         self.mesh, self.basis = mesh, subspace.basis
         self.sizes = patch_sizes(mesh, self.basis)
-        subdomain = create_subdomain(mesh, subspace, self.sizes.halo)
+        subdomain = create_subdomain(mesh, subspace, self.sizes.halo(self.basis))
         self.index_map, self.graph = subdomain.index_map, create_graph(subdomain, mesh, self.basis)
-        self.seed_keys = find_seeds(self.graph, subdomain, self.sizes.hops)
+        self.seed_keys, self._homes = find_seeds(self.graph, subdomain, self.sizes.hops)
+        self._halo = subdomain.halo
         self.seeds = find_clusters(self.graph, self.seed_keys)
         self.functionals = None
         if not self.basis.nodal:
             self.functionals = create_functionals(
                 mesh, subspace, self.index_map, self.graph.cell_nodes
             )
+
+    def hand_over(self, placed: Placement, probes: Probes) -> tuple[Exchange, Placement, Probes]:
+        """Send each point to the owner of its seed, so that no patch is fitted twice. Collective.
+
+        There its cell may be one of the halo. Moments stay, as they need their cell's geometry.
+        """
+        mesh, comm = self.mesh, self.mesh.comm
+        if comm.size == 1 or not self.basis.nodal:
+            return Exchange(MPI.COMM_SELF, placed.cells), placed, probes
+        homes = assign(mesh, self.basis, self.graph, self._homes, placed)[0]
+        exchange = Exchange(comm, np.where(homes < 0, comm.rank, homes))
+        arrived = Placement(*map(exchange.forward, placed))
+        senders = exchange.senders()
+        guests = np.flatnonzero(senders != comm.rank)
+        indices = arrived.cells[guests] + mesh.cell_index_map.starts[senders[guests]]
+        arrived.cells[guests] = mesh.num_owned + self._halo.searchsorted(indices)
+        return exchange, arrived, probes.moved(exchange, arrived.cells, self.graph.cell_nodes)
 
     def cover(self, placed: Placement) -> tuple[Sites, Patches]:
         """Sort points by cluster, and grow the patches of those clusters."""

@@ -71,26 +71,32 @@ def create_graph(subdomain: Subdomain, mesh: MeshArrays, basis: Basis) -> Graph:
     )
 
 
-def find_seeds(graph: Graph, subdomain: Subdomain, hops: int) -> np.ndarray:
-    """Choose seeds more than ``hops`` apart; return the key of each vertex's nearest. Collective.
+def find_seeds(graph: Graph, subdomain: Subdomain, hops: int) -> tuple[np.ndarray, np.ndarray]:
+    """Choose seeds more than ``hops`` apart, as a serial pass by rising key would. Collective.
 
-    The seeds are those that a serial pass by rising key would take.
+    Returns the key of each vertex's nearest seed, and the rank that owns that seed.
     """
+    comm = subdomain.index_map.comm
 
     def spread(values: np.ndarray, keep: bool) -> np.ndarray:
         for _ in range(hops):
             least = values.copy()
             _spread(graph.neighbours, values, keep, least)
-            subdomain.vertex_scatterer.update(least)
             values = least
+        subdomain.vertex_scatterer.update(values)  # The halo is deep enough for all hops at once.
         return values
 
     seeds, free = np.full_like(graph.keys, NO_KEY), graph.keys.copy()
-    while reduce(subdomain.index_map.comm, np.count_nonzero(free != NO_KEY)):
+    while reduce(comm, np.count_nonzero(free != NO_KEY)):
         chosen = np.where(spread(free, False) == free, free, NO_KEY)
         np.minimum(seeds, chosen, out=seeds)
         free[spread(chosen, False) != NO_KEY] = NO_KEY
-    return spread(seeds, True)
+    ranks = np.zeros(len(seeds), np.uint64)
+    if comm.size > 1:  # The rank travels with the key, in place of its last digit.
+        signed = np.where(seeds == NO_KEY, NO_KEY, seeds // 2 // comm.size * comm.size + comm.rank)
+        subdomain.vertex_scatterer.update(signed)
+        ranks = spread(signed, True) % comm.size
+    return spread(seeds, True), ranks.astype(np.int32)
 
 
 @kernel

@@ -23,10 +23,15 @@ class Sizes(NamedTuple):
     most: int  # and the second layer is added up to this many.
     damping: float  # A factor on the ridge.
 
-    @property
-    def halo(self) -> int:
-        """Layers of cells to gather: to a seed, across its cluster and its patch, and one more."""
-        return 2 * self.hops + self.layers + 1
+    def halo(self, basis: Basis) -> int:
+        """Layers of cells to gather round the seeds that a rank owns.
+
+        They reach across a cluster, then across its patch or the limiter's three layers. Coincident
+        dofs need one more. Moments are not handed over, so they also need the way to the seed.
+        """
+        if not basis.nodal:
+            return 2 * self.hops + self.layers + 1
+        return self.hops + max(self.layers, 3) + basis.coincides
 
 
 # For one node per vertex, by dimension and whether the cells are simplices. Other cells give

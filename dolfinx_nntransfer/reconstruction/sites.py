@@ -32,16 +32,7 @@ def create_sites(
     mesh: MeshArrays, basis: Basis, graph: Graph, seeds: np.ndarray, placed: Placement
 ) -> tuple[Sites, np.ndarray]:
     """From each vertex's seed to the sites, and the seeds of the patches that have any."""
-    count, reference = len(placed.cells), mesh.cells.reference
-    seed_of, faces = np.empty(count, np.int32), np.empty(count, np.uint8)
-    nodes = np.zeros((len(basis.points) * basis.nodal, 3))  # Moments have no nodes to skip.
-    nodes[:, : mesh.dim] = basis.points[: len(nodes)]
-
-    def run(start: int, stop: int) -> None:
-        given = graph, seeds, reference, nodes, placed, mesh.rounding
-        _assign(*given, start, stop, np.empty(len(reference.facets)), seed_of, faces)
-
-    in_threads(run, count, 5e-8)
+    seed_of, faces = assign(mesh, basis, graph, seeds, placed)
     starts, order = invert(seed_of[:, None], len(graph.keys))
     used = np.flatnonzero(np.diff(starts))
     members = AdjacencyList(np.append(starts[used], len(order)), order)
@@ -50,10 +41,27 @@ def create_sites(
     return Sites(members, placed.cells.take(order), faces.take(order), beyond), used
 
 
+def assign(
+    mesh: MeshArrays, basis: Basis, graph: Graph, labels: np.ndarray, placed: Placement
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each point, the label of its cell's nearest vertex or -1 at a node, and its face bits."""
+    count, reference = len(placed.cells), mesh.cells.reference
+    label_of, faces = np.empty(count, np.int32), np.empty(count, np.uint8)
+    nodes = np.zeros((len(basis.points) * basis.nodal, 3))  # Moments have no nodes to skip.
+    nodes[:, : mesh.dim] = basis.points[: len(nodes)]
+
+    def run(start: int, stop: int) -> None:
+        given = graph, labels, reference, nodes, placed, mesh.rounding
+        _assign(*given, start, stop, np.empty(len(reference.facets)), label_of, faces)
+
+    in_threads(run, count, 5e-8)
+    return label_of, faces
+
+
 @kernel
 def _assign(
     graph: Graph,
-    seeds: np.ndarray,
+    labels: np.ndarray,
     reference: Reference,
     nodes: np.ndarray,
     placed: Placement,
@@ -61,13 +69,10 @@ def _assign(
     start: int,
     stop: int,
     depths: np.ndarray,
-    seed_of: np.ndarray,
+    label_of: np.ndarray,
     faces: np.ndarray,
 ) -> None:
-    """Each point's seed, that of its cell's nearest vertex or -1 at a node, and its face bits.
-
-    ``nodes``, (nodes per cell, 3), are in reference coordinates. ``depths`` is (facets,).
-    """
+    """See `assign`. ``nodes``, (nodes per cell, 3), are reference points; ``depths``, (facets,)."""
     for p in range(start, stop):
         cell, X, face, best, walls = np.uint32(placed.cells[p]), row(placed.X, p), 255, -1.0, 0
         for f in range(len(reference.facets)):
@@ -81,14 +86,14 @@ def _assign(
             nearness += 1e-5 * fraction(graph.keys[vertex])
             best, nearest = max(best, nearness), vertex if nearness > best else nearest
             walls |= graph.on_boundary[vertex] << j
-        seed_of[p] = seeds[nearest]
+        label_of[p] = labels[nearest]
         faces[p] = face if face != 255 and face | walls == walls else 0
         for j in range(len(nodes)):
             gap = abs(X[0] - nodes[j, 0]) + abs(X[1] - nodes[j, 1]) + abs(X[2] - nodes[j, 2])
             if gap < _ON_NODE or (
                 gap < 0.1 and _alike(placed.x[p], graph.x[graph.cell_nodes[cell, j]], rounding)
             ):
-                seed_of[p] = -1
+                label_of[p] = -1
 
 
 @helper

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from dolfinx_nntransfer.geometry.adjacency import invert
 from dolfinx_nntransfer.parallel.exchange import Exchange
 from dolfinx_nntransfer.parallel.index_map import IndexMap, Scatterer
 from dolfinx_nntransfer.spaces.meshes import MeshArrays
@@ -19,6 +19,7 @@ class Subdomain(NamedTuple):
 
     cell_vertices: np.ndarray
     cell_nodes: np.ndarray
+    halo: np.ndarray  # The global indices of the halo's cells, rising.
     keys: np.ndarray  # For each vertex,
     vertex_x: np.ndarray  # and its position.
     vertex_scatterer: Scatterer  # From all vertices that other ranks own.
@@ -30,18 +31,28 @@ def create_subdomain(mesh: MeshArrays, subspace: SubSpace, layers: int) -> Subdo
     """Gather every cell within ``layers`` vertex-to-vertex steps of an owned one. Collective."""
     corners = mesh.cells.reference.corners
     own_vertices = np.ascontiguousarray(mesh.cells.nodes[: mesh.num_owned, :corners])
-    halo = _halo_records(mesh, subspace, own_vertices, layers)
-    vertices, halo_vertices = mesh.node_index_map.including(halo[:, 2 : 2 + corners])
-    nodes, halo_nodes = subspace.index_map.including(halo[:, 2 + corners :])
-    cell_vertices = np.vstack([own_vertices, halo_vertices])
-    cell_nodes = np.vstack([subspace.cell_nodes[: mesh.num_owned], halo_nodes])
+    ranks, cells = _wanted_cells(mesh.node_index_map, own_vertices, layers)
+    exchange = Exchange(mesh.comm, ranks)
 
-    keys, scatterer = np.resize(mesh.keys, vertices.size), vertices.scatterer()
-    vertex_x = np.resize(mesh.cells.x, (vertices.size, 3))
-    scatterer.update(keys)
-    scatterer.update(vertex_x)
+    def arriving(items: IndexMap, chosen: np.ndarray) -> np.ndarray:
+        dtype = np.int32 if items.starts[-1] < 2**31 else np.int64
+        return exchange.forward(items.global_indices().astype(dtype)[chosen])
+
+    vertices, cell_vertices = mesh.node_index_map, own_vertices
+    nodes, cell_nodes, halo = subspace.index_map, subspace.cell_nodes[: mesh.num_owned], cells
+    if mesh.comm.size > 1:
+        halo = arriving(mesh.cell_index_map, cells)
+        vertices, added = vertices.including(arriving(vertices, cell_vertices.take(cells, 0)))
+        cell_vertices = np.concatenate([cell_vertices, added])
+        nodes, added = nodes.including(arriving(nodes, cell_nodes.take(cells, 0)))
+        cell_nodes = np.concatenate([cell_nodes, added])
+
+    scatterer = vertices.scatterer()
+    keys, vertex_x = (scatterer.complete(a[: vertices.owned]) for a in (mesh.keys, mesh.cells.x))
     if mesh.num_regions > 1:
-        regions = np.concatenate([mesh.regions[: mesh.num_owned], halo[:, 1]])
+        regions = np.concatenate(
+            [mesh.regions[: mesh.num_owned], exchange.forward(mesh.regions[cells])]
+        )
         cell_vertices, originals, scatterer = _split(
             cell_vertices, vertices, regions, mesh.num_regions
         )
@@ -50,57 +61,53 @@ def create_subdomain(mesh: MeshArrays, subspace: SubSpace, layers: int) -> Subdo
     places = np.zeros(nodes.size, np.int32)
     places[subspace.cell_nodes.ravel()] = np.arange(subspace.cell_nodes.size, dtype=np.int32)
     cells, slots = np.divmod(places[: nodes.owned], subspace.cell_nodes.shape[1])
-    x = np.empty((nodes.size, 3))
-    x[: nodes.owned] = mesh.points(subspace.basis.centres, cells, slots)
-    nodes.scatterer().update(x)
-    return Subdomain(cell_vertices, cell_nodes, keys, vertex_x, scatterer, x, nodes)
+    x = nodes.scatterer().complete(mesh.points(subspace.basis.centres, cells, slots))
+    return Subdomain(cell_vertices, cell_nodes, halo, keys, vertex_x, scatterer, x, nodes)
 
 
-def _halo_records(mesh: MeshArrays, subspace: SubSpace, own: np.ndarray, layers: int) -> np.ndarray:
-    """A row for each halo cell: its global index, its region, its vertices and its nodes.
+def _wanted_cells(
+    vertices: IndexMap, cell_vertices: np.ndarray, layers: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each other rank and owned cell that is in that rank's halo, in rising order. Collective.
 
-    The owner of a vertex first learns all cells round it. Each layer then asks those owners.
+    A front of each rank's moves through the others' cells, so only the fronts' shared vertices
+    travel, and then each cell once. Fronts are boolean matrices, (ranks, vertices).
     """
-    comm, vertices, cells = mesh.comm, mesh.node_index_map, mesh.cell_index_map
-
-    def describe(chosen: np.ndarray) -> np.ndarray:
-        ids = (
-            vertices.to_global(own[chosen]),
-            subspace.index_map.to_global(subspace.cell_nodes[chosen]),
-        )
-        return np.column_stack([chosen.astype(np.int64) + cells.start, mesh.regions[chosen], *ids])
-
-    halo = describe(np.empty(0, int))
+    comm, size, owned = vertices.comm, vertices.size, vertices.owned
     if comm.size == 1:
-        return halo
-    sharing, corner = np.nonzero(own >= vertices.owned)
-    shared = vertices.to_global(own[sharing, corner])
-    exchange = Exchange(comm, vertices.owners(shared))
-    foreign, foreign_vertex = exchange.forward(describe(sharing)), exchange.forward(shared)
-    own_around = invert(own, vertices.size)
-    foreign_around = invert(
-        (foreign_vertex - vertices.start).astype(np.int32)[:, None], vertices.size
-    )
+        return np.empty(0, np.int32), np.empty(0, np.int32)
 
-    asked = front = np.union1d(shared, foreign_vertex)
-    for _ in range(layers):
-        exchange = Exchange(comm, vertices.owners(front))
-        wanted, askers = exchange.forward(front) - vertices.start, exchange.senders()
-        replies, ranks = [], []
-        for around, records in (own_around, describe), (foreign_around, foreign.__getitem__):
-            rows, members = around.expand(wanted)
-            pairs = np.unique(members.astype(np.int64) * comm.size + askers[rows])
-            replies.append(records(pairs // comm.size))
-            ranks.append(pairs % comm.size)
-        reply, to = np.vstack(replies), np.concatenate(ranks)
-        useful = cells.owners(reply[:, 0]) != to
-        arrived = Exchange(comm, to[useful]).forward(reply[useful])
-        ids, first = np.unique(arrived[:, 0], return_index=True)
-        new = arrived[first[~np.isin(ids, halo[:, 0])]]
-        halo = np.vstack([halo, new])
-        front = np.setdiff1d(new[:, 2 : 2 + own.shape[1]], asked)
-        asked = np.concatenate([asked, front])
-    return halo
+    def marks(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> csr_array:
+        return csr_array((np.ones(len(rows), bool), (rows, columns)), shape)
+
+    def sent(to: np.ndarray, ranks: np.ndarray, items: np.ndarray) -> csr_array:
+        arrived = Exchange(comm, to).forward(np.column_stack([ranks, items]).astype(np.int32))
+        return marks(arrived[:, 0], arrived[:, 1], (comm.size, size))
+
+    copies, exchange, originals = vertices.scatterer()
+    holders, places = exchange.senders(), exchange.forward(copies)
+    copies_of = marks(originals, np.arange(len(places)), (size, len(places)))
+    owners = vertices.owners(vertices.ghosts)
+    places_at_owner = vertices.ghosts - vertices.starts[owners]
+    starts = np.arange(0, cell_vertices.size + 1, cell_vertices.shape[1], dtype=np.int32)
+    entries = np.ones(cell_vertices.size, bool), cell_vertices.ravel(), starts
+    incidence = csr_array(entries, (len(cell_vertices), size))
+    around = incidence.T.tocsr()
+
+    own = np.flatnonzero((np.diff(around.indptr) > 0) | (np.arange(size) < owned))
+    reached = front = marks(np.full(len(own), comm.rank), own, (comm.size, size))
+    others = (np.arange(comm.size) != comm.rank)[:, None]
+    for layer in range(layers):
+        if layer:
+            front = (front @ around @ incidence) > reached
+        ranks, ghosts = front[:, owned:].nonzero()
+        front = front + sent(owners[ghosts], ranks, places_at_owner[ghosts])
+        ranks, copy = (front @ copies_of).nonzero()
+        front = (front + sent(holders[copy], ranks, places[copy])).multiply(others).tocsr()
+        reached = reached + front
+    wanted = reached.multiply(others).tocsr() @ around
+    wanted.sort_indices()
+    return wanted.nonzero()
 
 
 def _split(

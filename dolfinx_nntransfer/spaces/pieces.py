@@ -90,7 +90,7 @@ class Pieces:
     def keys(self) -> np.ndarray:
         """A key for the geometry node at each corner, the same on all ranks. Collective."""
         index_map = self.mesh.node_index_map
-        indices = index_map.to_global(np.arange(index_map.size))
+        indices = index_map.global_indices()
         return scramble(indices.astype(np.uint64)).take(self.nodes)
 
     def place(self, pieces: np.ndarray, points: np.ndarray, slots: np.ndarray) -> Placement:

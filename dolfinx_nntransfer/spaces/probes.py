@@ -1,10 +1,13 @@
 """The finite element function itself, at points in given cells."""
 
+import copy
+
 import numpy as np
 import scipy.sparse
 
 from dolfinx_nntransfer.geometry.vectors import dual, row
 from dolfinx_nntransfer.jit import kernel
+from dolfinx_nntransfer.parallel.exchange import Exchange
 from dolfinx_nntransfer.spaces.meshes import MeshArrays
 from dolfinx_nntransfer.spaces.subspaces import SubSpace
 
@@ -52,6 +55,14 @@ class Probes:
         result = np.empty((*self.weights.shape[:2], table.shape[1]))
         _evaluate(self.weights, self.cells, self._cell_nodes, table, result)
         return result
+
+    def moved(self, exchange: Exchange, cells: np.ndarray, cell_nodes: np.ndarray) -> "Probes":
+        """Those of the points that arrive, which lie in ``cells`` of ``cell_nodes``."""
+        arrived = copy.copy(self)
+        vars(arrived).update(
+            cells=cells, _cell_nodes=cell_nodes, weights=exchange.forward(self.weights)
+        )
+        return arrived
 
     def matrix(self, nodes: int) -> scipy.sparse.csr_array:
         """The same map for one column, (points * values, nodes)."""
