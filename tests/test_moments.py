@@ -128,6 +128,31 @@ def test_a_jump_does_not_grow_in_thousands_of_transfers(name):
     assert distance(round_trips(u, v, 1000), u) < 0.4 * size
 
 
+@pytest.mark.skipif(MPI.COMM_WORLD.size > 1, reason="takes the matrices whole")
+@pytest.mark.parametrize(
+    ("cell", "element", "sizes"),
+    [
+        ("tetrahedron", ("N1curl", 2), (3, 3)),
+        ("tetrahedron", ("N1curl", 1), (5, 6)),
+        ("hexahedron", ("RT", 1), (6, 7)),
+        ("hexahedron", ("S", 2), (5, 6)),
+    ],
+)
+def test_a_smooth_field_does_not_grow_in_thousands_of_transfers_in_3d(cell, element, sizes):
+    def waves(x):
+        return np.array([wave(x, i) for i in range(1 if element[0] == "S" else 3)])
+
+    u, v = (field(box(cell, n, seed), element, waves) for seed, n in enumerate(sizes, 11))
+    there, back = (
+        nnt.create_interpolation_data(to.function_space, source.function_space).matrix()
+        for to, source in ((v, u), (u, v))
+    )
+    trips = (back @ there).convert("dense").getDenseArray().real.astype(np.float32)
+    for _ in range(11):  # To 4,096 transfers.
+        trips = trips @ trips
+        assert np.linalg.norm(trips @ u.x.array) < 1.2 * np.linalg.norm(u.x.array)
+
+
 def two_materials(name, n, seed, scalar, factors):
     """A field on a shaken mesh that follows y = 1/2, above which its components are multiplied."""
     cell, element, _ = CASES[name]

@@ -41,8 +41,6 @@ _RESIDUALS = {1: 1.0, 2: 0.9}
 _HIGHER_UNITS = Units(narrow=1e-6, ridge=2e-8), Units(narrow=0.0, ridge=2e-9)
 # The ridge for a projection, which amplifies what a smaller one lets through.
 _DAMPED_RIDGE = 1e-3
-# A moment tells less of a field than a value does, and its weights need more damping.
-MOMENT_UNITS = {1: Units(1e-5, 1e-7), 2: Units(7e-7, 1e-6), 3: Units(4e-4, 1e-3)}
 # See `trend_weights`: across a curve or a surface, a slope is told from curvature only if clear.
 _THIN, _EMBEDDED_THIN = 1e-12, 0.1
 
@@ -89,7 +87,6 @@ class Reconstruction:
     def network(self, damped: bool) -> Network:
         """The settings that suit the element."""
         mesh, basis, units = self.mesh, self.basis, UNITS[self.mesh.dim]
-        units = units if basis.nodal else MOMENT_UNITS[mesh.dim]
         if mesh.dim == 2 and basis.nodal and basis.degree > 1:
             units = _HIGHER_UNITS[basis.degree > 2]
         return Network(

@@ -13,6 +13,7 @@ from dolfinx_nntransfer.reconstruction.moment_fits import Moments, fit_moments, 
 from dolfinx_nntransfer.reconstruction.moment_limiter import limit_moments
 from dolfinx_nntransfer.reconstruction.moment_polynomials import create_polynomials
 from dolfinx_nntransfer.reconstruction.moment_stars import StarFits
+from dolfinx_nntransfer.reconstruction.moment_units import MOMENT_KERNELS
 from dolfinx_nntransfer.reconstruction.traces import Traces
 from dolfinx_nntransfer.reconstruction.weights import Weights
 from dolfinx_nntransfer.spaces.functionals import value_directions
@@ -46,7 +47,10 @@ class MomentCorrector:
         self._problem = problem = Problem(graph, patches, members, points, source.network(damped))
         degree = max(basis.superdegree, 1)
         trend = create_polynomials(degree, mesh.gdim, value_directions(basis), _FAINT_TREND)
-        self._moments = Moments(functionals, trend)
+        kernel = MOMENT_KERNELS[mesh.dim]
+        if damped:
+            kernel = kernel._replace(ridge=problem.network.ridge, window=0.0)
+        self._moments = Moments(functionals, trend, kernel)
         self._weights = None
         if store:
             write = functools.partial(store_moments, problem, self._moments)
