@@ -58,9 +58,20 @@ def in_threads(work: Callable[[int, int], object], count: int, seconds_each: flo
         work(0, count)
         return
     pieces = min(threads, _PIECES_PER_THREAD * available)
-    ranges = pairwise(count * i // pieces for i in range(pieces + 1))
-    for future in [_pool(os.getpid(), available).submit(work, *r) for r in ranges]:
-        future.result()
+    ranges = iter([*pairwise(count * i // pieces for i in range(pieces + 1))])
+
+    def run() -> None:
+        for start, stop in ranges:  # A thread that wakes late takes fewer.
+            work(start, stop)
+
+    pool = _pool(os.getpid(), available - 1)
+    others = [pool.submit(run) for _ in range(min(pieces, available) - 1)]
+    try:
+        run()
+    finally:
+        for future in others:
+            if not future.cancel():
+                future.result()
 
 
 @functools.lru_cache(maxsize=1)
