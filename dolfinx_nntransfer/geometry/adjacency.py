@@ -1,10 +1,12 @@
 """Lists of indices of varying length, in compressed rows."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from dolfinx_nntransfer.jit import helper, kernel
+from dolfinx_nntransfer.parallel.threads import in_parts
 
 # Lists up to this length are sorted by counting, which is quadratic but has no branch to guess.
 _SHORT = 256
@@ -35,6 +37,16 @@ def create_lists(count: int, capacity: int) -> AdjacencyList:
     return AdjacencyList(np.zeros(count + 1, np.int64), np.empty(capacity, np.int32))
 
 
+def concatenate(parts: Sequence[AdjacencyList]) -> AdjacencyList:
+    """The lists of all parts, one after the other."""
+    if len(parts) == 1:
+        return parts[0]
+    offsets = np.cumsum([0] + [len(part.items) for part in parts])
+    starts = [part.starts[:-1] + offset for part, offset in zip(parts, offsets)]
+    items = [part.items for part in parts]
+    return AdjacencyList(np.concatenate([*starts, offsets[-1:]]), np.concatenate(items))
+
+
 def invert(table: np.ndarray, size: int) -> AdjacencyList:
     """For each index below ``size``, the rows of a table that hold it; negatives are skipped."""
     starts, items = create_lists(size + 1, table.size)
@@ -44,15 +56,20 @@ def invert(table: np.ndarray, size: int) -> AdjacencyList:
 
 def merge(rows: AdjacencyList, table: np.ndarray, keys: np.ndarray) -> AdjacencyList:
     """For each list of rows, the distinct entries of those rows of a table, by rising key."""
-    merged = create_lists(len(rows.starts) - 1, len(rows.items) * table.shape[1] + 1)
-    seen, ranked = np.full(len(keys), -1, np.int32), np.empty((2, _SHORT + 8), np.uint64)
-    longest = _merge(rows, table, keys, seen, ranked, merged)
-    merged.items.resize(merged.starts[-1], refcheck=False)
-    if longest > _SHORT:
-        sizes = np.diff(merged.starts)
-        lists, items = merged.expand(np.flatnonzero(sizes > _SHORT))
-        merged.items[(sizes > _SHORT).repeat(sizes)] = items[np.lexsort((keys[items], lists))]
-    return merged
+
+    def part(start: int, stop: int) -> AdjacencyList:
+        some = rows._replace(starts=rows.starts[start : stop + 1])
+        merged = create_lists(stop - start, (some.starts[-1] - some.starts[0]) * table.shape[1] + 1)
+        seen, ranked = np.full(len(keys), -1, np.int32), np.empty((2, _SHORT + 8), np.uint64)
+        longest = _merge(some, table, keys, seen, ranked, merged)
+        merged.items.resize(merged.starts[-1], refcheck=False)
+        if longest > _SHORT:
+            sizes = np.diff(merged.starts)
+            lists, items = merged.expand(np.flatnonzero(sizes > _SHORT))
+            merged.items[(sizes > _SHORT).repeat(sizes)] = items[np.lexsort((keys[items], lists))]
+        return merged
+
+    return concatenate(in_parts(part, len(rows.starts) - 1, 1e-7))
 
 
 @helper

@@ -9,6 +9,12 @@ import numpy as np
 from dolfinx_nntransfer.parallel.exchange import Exchange
 
 
+def distinct(indices: np.ndarray) -> np.ndarray:
+    """As `numpy.unique`, whose hash table is several times slower than this sort."""
+    rising = np.sort(indices, axis=None)
+    return rising[np.diff(rising, prepend=-1) != 0]
+
+
 class Scatterer(NamedTuple):
     """A line from some local items to their owners."""
 
@@ -67,8 +73,7 @@ class IndexMap(NamedTuple):
         start, end = self.start, self.start + self.owned
         if not indices.size or start <= indices.min() <= indices.max() < end:
             return self, (indices - start).astype(np.int32)
-        rising = np.sort(indices, axis=None)
-        rising = rising[np.append(True, rising[1:] != rising[:-1])]
+        rising = distinct(indices)
         added = np.setdiff1d(rising[(rising < start) | (rising >= end)], self.ghosts, True)
         larger = self._replace(ghosts=np.concatenate([self.ghosts, added]))
         known = larger.global_indices().astype(indices.dtype)

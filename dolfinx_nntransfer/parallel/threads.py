@@ -7,10 +7,13 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, suppress
 from itertools import pairwise
+from typing import TypeVar
 
 from mpi4py import MPI
 
 from threadpoolctl import ThreadpoolController
+
+Part = TypeVar("Part")
 
 # Less estimated work than this per thread, in seconds, does not repay waking the thread.
 _LEAST_WORK = 5e-4
@@ -72,6 +75,17 @@ def in_threads(work: Callable[[int, int], object], count: int, seconds_each: flo
         for future in others:
             if not future.cancel():
                 future.result()
+
+
+def in_parts(work: Callable[[int, int], Part], count: int, seconds_each: float) -> list[Part]:
+    """The results of ``work(start, stop)``, in order, for one range of the items a thread."""
+    threads, parts = useful_threads(count * seconds_each), {}
+
+    def run(first: int, end: int) -> None:
+        parts[first] = work(count * first // threads, count * end // threads)
+
+    in_threads(run, threads, 1.0)
+    return [parts[first] for first in sorted(parts)]
 
 
 @functools.lru_cache(maxsize=1)

@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
 
+from dolfinx_nntransfer.geometry.adjacency import invert
 from dolfinx_nntransfer.parallel.exchange import Exchange
-from dolfinx_nntransfer.parallel.index_map import IndexMap, Scatterer
+from dolfinx_nntransfer.parallel.index_map import IndexMap, Scatterer, distinct
 from dolfinx_nntransfer.spaces.meshes import MeshArrays
 from dolfinx_nntransfer.spaces.subspaces import SubSpace
 
@@ -68,46 +68,47 @@ def create_subdomain(mesh: MeshArrays, subspace: SubSpace, layers: int) -> Subdo
 def _wanted_cells(
     vertices: IndexMap, cell_vertices: np.ndarray, layers: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each other rank and owned cell that is in that rank's halo, in rising order. Collective.
+    """Each other rank and owned cell that is in that rank's halo, by rising cell. Collective.
 
-    A front of each rank's moves through the others' cells, so only the fronts' shared vertices
-    travel, and then each cell once. Fronts are boolean matrices, (ranks, vertices).
+    Each rank's front moves through the others' cells. Only its shared vertices travel, by way of
+    their owners. A vertex or cell i on the front of rank r is the *mark* i ranks + r.
     """
-    comm, size, owned = vertices.comm, vertices.size, vertices.owned
-    if comm.size == 1:
+    comm, size, owned = vertices.comm, vertices.comm.size, vertices.owned
+    if size == 1:
         return np.empty(0, np.int32), np.empty(0, np.int32)
-
-    def marks(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> csr_array:
-        return csr_array((np.ones(len(rows), bool), (rows, columns)), shape)
-
-    def sent(to: np.ndarray, ranks: np.ndarray, items: np.ndarray) -> csr_array:
-        arrived = Exchange(comm, to).forward(np.column_stack([ranks, items]).astype(np.int32))
-        return marks(arrived[:, 0], arrived[:, 1], (comm.size, size))
-
     copies, exchange, originals = vertices.scatterer()
     holders, places = exchange.senders(), exchange.forward(copies)
-    copies_of = marks(originals, np.arange(len(places)), (size, len(places)))
-    owners = vertices.owners(vertices.ghosts)
-    places_at_owner = vertices.ghosts - vertices.starts[owners]
-    starts = np.arange(0, cell_vertices.size + 1, cell_vertices.shape[1], dtype=np.int32)
-    entries = np.ones(cell_vertices.size, bool), cell_vertices.ravel(), starts
-    incidence = csr_array(entries, (len(cell_vertices), size))
-    around = incidence.T.tocsr()
+    copies_of = invert(originals.astype(np.int32)[:, None], owned)
+    around = invert(cell_vertices, vertices.size)
 
-    own = np.flatnonzero((np.diff(around.indptr) > 0) | (np.arange(size) < owned))
-    reached = front = marks(np.full(len(own), comm.rank), own, (comm.size, size))
-    others = (np.arange(comm.size) != comm.rank)[:, None]
-    for layer in range(layers):
-        if layer:
-            front = (front @ around @ incidence) > reached
-        ranks, ghosts = front[:, owned:].nonzero()
-        front = front + sent(owners[ghosts], ranks, places_at_owner[ghosts])
-        ranks, copy = (front @ copies_of).nonzero()
-        front = (front + sent(holders[copy], ranks, places[copy])).multiply(others).tocsr()
-        reached = reached + front
-    wanted = reached.multiply(others).tocsr() @ around
-    wanted.sort_indices()
-    return wanted.nonzero()
+    def share(marks: np.ndarray) -> np.ndarray:
+        """Every copy of a vertex gets the marks of all."""
+        own, ghosts = np.split(marks, [marks.searchsorted(owned * size)])
+        indices = vertices.ghosts[ghosts // size - owned]
+        arrived = Exchange(comm, vertices.owners(indices)).forward(indices * size + ghosts % size)
+        own = distinct(np.concatenate([own, arrived - vertices.start * size]))
+        rows, copy = copies_of.expand(own // size)
+        arrived = Exchange(comm, holders[copy]).forward(places[copy] * size + own[rows] % size)
+        marks = np.concatenate([own, arrived])
+        return marks[marks % size != comm.rank]
+
+    shared = np.concatenate([distinct(originals), copies[np.diff(around.starts)[owned:] > 0]])
+    marks, layer, reached, wanted = (
+        shared * size + comm.rank,
+        np.empty(0, int),
+        np.empty(0, int),
+        [],
+    )
+    for _ in range(layers):
+        front = np.setdiff1d(share(marks), reached, True)
+        reached = np.concatenate([reached, front])
+        rows, cells = around.expand(front // size)
+        layer = np.setdiff1d(distinct(cells * np.int64(size) + (front % size)[rows]), layer, True)
+        wanted.append(layer)
+        marks = cell_vertices.take(layer // size, 0) * np.int64(size) + (layer % size)[:, None]
+        marks = np.setdiff1d(distinct(marks), front, True)
+    cells, ranks = np.divmod(distinct(np.concatenate(wanted)), size)
+    return ranks, cells.astype(np.int32)
 
 
 def _split(

@@ -1,6 +1,7 @@
 """The finite element function itself, at points in given cells."""
 
 import copy
+import math
 
 import numpy as np
 import scipy.sparse
@@ -8,6 +9,7 @@ import scipy.sparse
 from dolfinx_nntransfer.geometry.vectors import dual, row
 from dolfinx_nntransfer.jit import kernel
 from dolfinx_nntransfer.parallel.exchange import Exchange
+from dolfinx_nntransfer.parallel.threads import in_threads
 from dolfinx_nntransfer.spaces.meshes import MeshArrays
 from dolfinx_nntransfer.spaces.subspaces import SubSpace
 
@@ -53,7 +55,12 @@ class Probes:
     def __call__(self, table: np.ndarray) -> np.ndarray:
         """From real rows for all nodes, (nodes, columns), to (points, values, columns)."""
         result = np.empty((*self.weights.shape[:2], table.shape[1]))
-        _evaluate(self.weights, self.cells, self._cell_nodes, table, result)
+
+        def run(start: int, stop: int) -> None:
+            part = slice(start, stop)
+            _evaluate(self.weights[part], self.cells[part], self._cell_nodes, table, result[part])
+
+        in_threads(run, len(result), 2e-9 * math.prod(self.weights.shape[1:]) * table.shape[1])
         return result
 
     def moved(self, exchange: Exchange, cells: np.ndarray, cell_nodes: np.ndarray) -> "Probes":
