@@ -1,7 +1,7 @@
 """Lists of indices of varying length, in compressed rows."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,14 +37,15 @@ def create_lists(count: int, capacity: int) -> AdjacencyList:
     return AdjacencyList(np.zeros(count + 1, np.int64), np.empty(capacity, np.int32))
 
 
-def concatenate(parts: Sequence[AdjacencyList]) -> AdjacencyList:
-    """The lists of all parts, one after the other."""
+def concatenate(parts: Sequence[Any]) -> Any:
+    """Adjacency lists, or arrays, end to end."""
     if len(parts) == 1:
         return parts[0]
-    offsets = np.cumsum([0] + [len(part.items) for part in parts])
-    starts = [part.starts[:-1] + offset for part, offset in zip(parts, offsets)]
-    items = [part.items for part in parts]
-    return AdjacencyList(np.concatenate([*starts, offsets[-1:]]), np.concatenate(items))
+    if isinstance(parts[0], np.ndarray):
+        return np.concatenate(parts)
+    starts, items = zip(*parts)
+    sizes = np.concatenate([[0], *map(np.diff, starts)])
+    return AdjacencyList(sizes.cumsum(), np.concatenate(items))
 
 
 def invert(table: np.ndarray, size: int) -> AdjacencyList:

@@ -7,10 +7,10 @@ from mpi4py import MPI
 import numpy as np
 import scipy.sparse
 
-from dolfinx_nntransfer.geometry.adjacency import AdjacencyList
+from dolfinx_nntransfer.geometry.adjacency import AdjacencyList, concatenate
 from dolfinx_nntransfer.geometry.placement import Placement
 from dolfinx_nntransfer.parallel.exchange import Exchange
-from dolfinx_nntransfer.parallel.threads import in_threads
+from dolfinx_nntransfer.parallel.threads import in_parts, in_threads
 from dolfinx_nntransfer.rbf.network import UNITS, Units
 from dolfinx_nntransfer.reconstruction import limiter
 from dolfinx_nntransfer.reconstruction.definite import keep_definite
@@ -82,7 +82,13 @@ class Reconstruction:
     def cover(self, placed: Placement) -> tuple[Sites, Patches]:
         """Sort points by cluster, and grow the patches of those clusters."""
         sites, seeds = create_sites(self.mesh, self.basis, self.graph, self.seeds, placed)
-        return sites, grow_patches(self.graph, self.seed_keys, seeds, self.sizes, self.mesh.dim)
+
+        def grow(first: int, end: int) -> Patches:
+            some = seeds[first:end]
+            return grow_patches(self.graph, self.seed_keys, some, self.sizes, self.mesh.dim)
+
+        parts = in_parts(grow, len(seeds), 3e-8 * self.sizes.most)
+        return sites, Patches._make(concatenate(field) for field in zip(*parts))
 
     def network(self, damped: bool) -> Network:
         """The settings that suit the element."""
