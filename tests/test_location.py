@@ -208,6 +208,16 @@ def test_a_vertex_of_high_valence():
     )
 
 
+def test_discontinuous_dofs_at_the_centre_of_a_fan_take_the_cell_on_their_side():
+    def sectors(m):
+        v = field(m, ("DG", 1))
+        v.interpolate(field(m, ("DG", 0), lambda x: np.arctan2(x[1], x[0]) // (np.pi / 150)))
+        return v
+
+    b = mapped(fan(900), lambda x: 0.9 * x[:2])
+    assert error(transferred(sectors(fan(300)), b, ("DG", 1), model=None), sectors(b)) < 1e-12
+
+
 @pytest.mark.parametrize("dim", [2, 3])
 def test_points_that_crowd_over_many_scales(dim):
     rng, cell = np.random.default_rng(dim), CELLS[2 * dim - 3]

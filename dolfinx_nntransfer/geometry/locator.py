@@ -23,6 +23,8 @@ from dolfinx_nntransfer.parallel.index_map import IndexMap
 _WIDENING = 4.0
 # Blocks along each axis from which a rank's outline is made.
 _DIVISIONS = 6
+# More cells than this round a vertex make a nudged search worth its extra round.
+_HIGH_VALENCE = 200
 
 
 class Location(NamedTuple):
@@ -106,6 +108,11 @@ class _Offers:
         return Location(found, exchange, placed, outside)
 
 
+def _noise(space: Searchable) -> float:
+    """A distance beyond which no cell holds a point."""
+    return 4 * (space.rounding + RESOLUTION) * space.magnitude
+
+
 class Locator:
     """Point location among the cells that the ranks own. Every call is collective."""
 
@@ -127,6 +134,7 @@ class Locator:
         rounding: float = 0.0,
         degree: int = 1,
         sided: bool = False,
+        coincide: bool = False,
     ) -> Location:
         """Find an owning cell for each point that counts as inside.
 
@@ -139,11 +147,15 @@ class Locator:
             degree: That of the field. Beyond its cell a polynomial grows as exp(degree sqrt(gap)).
             sided: Whether the sides lie in the mesh's curve or surface, and the field may jump.
                 Then a point at a fold takes its own face, even if another is a little closer.
+            coincide: Whether many points may lie at one place, and differ only in their sides.
         """
         embedded = self._space.cells.reference.dim < self._gdim
         rounding, extension = max(rounding, self._space.rounding), min(2 / max(degree, 1) ** 2, 1.0)
         rule = Rule(bool(partial), float(padding), rounding, embedded, extension)
         offers = _Offers(self._comm, queries)
+        valence = np.bincount(self._space.cells.nodes.ravel()).max(initial=0) if coincide else 0
+        if coincide and reduce(self._comm, valence, MPI.MAX) > _HIGH_VALENCE:
+            self._find_holding(offers, self._space._replace(rounding=rounding, nudged=True))
         if sided and embedded:
             self._find(offers, rule, False, True)
         self._find(offers, rule, nearest, False)
@@ -158,8 +170,12 @@ class Locator:
     def _find(self, offers: _Offers, rule: Rule, nearest: bool, sided: bool) -> None:
         """Ask first for cells that hold the open points, then for faces near the others."""
         space = self._space._replace(rounding=rule.rounding, sided=sided)
-        noise = 4 * (rule.rounding + RESOLUTION) * space.magnitude
+        self._find_holding(offers, space)
+        offers.costs[:] = 0
+        if offers.open():
+            self._find_near(offers, space, rule, nearest)
 
+    def _find_holding(self, offers: _Offers, space: Searchable) -> None:
         def holding(guests: Queries) -> tuple[Placement, np.ndarray]:
             found = search(space, guests, self._shape, self._comm.size > 1, confined)
             states = np.full(len(guests.x), IN_CELL, np.int8)
@@ -167,21 +183,17 @@ class Locator:
 
         for confined in [False] if space.cells.reference.affine else [False, True]:  # noqa: B007
             if not offers.made or offers.open():
-                offers.ask(self._router, noise, holding)
-        offers.costs[:] = 0
-        if offers.open():
-            self._find_near(offers, space, rule, nearest, noise)
+                offers.ask(self._router, _noise(space), holding)
 
-    def _find_near(
-        self, offers: _Offers, space: Searchable, rule: Rule, nearest: bool, noise: float
-    ) -> None:
+    def _find_near(self, offers: _Offers, space: Searchable, rule: Rule, nearest: bool) -> None:
         cells, off_plane = space.cells, offers.queries.x[offers.missing, self._gdim :].any()
         whole = cells.reference.dim < self._gdim or bool(reduce(self._comm, off_plane, MPI.LOR))
         faces = Parts(cells, space.regions, self._nodes).faces(whole, rule.partial)
         tree, boxes = FaceTree.create(cells, faces), cell_boxes(cells, faces.cells)
         router = Router(self._comm, tree.tree) if self._comm.size > 1 else None
         widest = np.linalg.norm(boxes[:, 3:] - boxes[:, :3], axis=1).max(initial=0)
-        radius = max(rule.padding, MARGIN * float(reduce(self._comm, widest, MPI.MAX))) + noise
+        radius = max(rule.padding, MARGIN * float(reduce(self._comm, widest, MPI.MAX)))
+        radius += _noise(space)
 
         def closest(guests: Queries) -> tuple[Placement, np.ndarray]:
             found, costs = nearest_faces(space, tree, guests, radius)

@@ -52,6 +52,10 @@ from dolfinx_nntransfer.parallel.threads import in_threads, useful_threads
 RESOLUTION, _COARSEST = 1e-8, 1e-2
 # A sided search leaves a point to the search by distance if its `side_cost` is above this.
 _ASKEW = 0.1
+# A nudged search sorts points into bins as if they had moved this share of their side.
+_NUDGE = 1e-3
+# The weight in `side_cost` of how soon a point leaves its cell.
+_LEAVING = 1e-6
 # Seconds for each cell and each point.
 _COST = 4e-8
 
@@ -77,6 +81,7 @@ class Searchable(NamedTuple):
     rounding: float  # The relative error of a coordinate.
     magnitude: float  # No coordinate is larger.
     sided: bool = False  # Whether a point's side counts for more than a small distance.
+    nudged: bool = False  # Whether to leave out the points that may have a better cell elsewhere.
 
 
 class Found(NamedTuple):
@@ -99,6 +104,10 @@ def search(
 ) -> Found:
     """Find the cells that hold points.
 
+    Round a vertex of high valence, every cell would look at every point on it. In a nudged search
+    it sees only those that lean its way. One that then stays in its cell for the length of the
+    nudge has no cheaper cell, as that would have seen it too; the others are not found.
+
     Args:
         space: The cells.
         queries: The points.
@@ -114,9 +123,11 @@ def search(
         axis = (np.ptp(queries.x[:: count // 256 + 1], axis=0) / shape).argmax()
         order = queries.x[:, axis].argpartition(count * np.arange(threads) // threads)
 
+    sorted_by = queries.x + _NUDGE * queries.sides if space.nudged else queries.x
+
     def run(first: int, end: int) -> None:
         chosen = order[count * first // threads : count * end // threads]
-        bins, (x, nodes, reference) = create_bins(queries.x, chosen, shape), space.cells
+        bins, (x, nodes, reference) = create_bins(sorted_by, chosen, shape), space.cells
         maps = create_work(reference), create_work(reference)
         work = _Work(*maps, np.empty(len(bins.sizes), np.int32), np.empty(len(chosen), np.int32))
         visits = visiting_order(bins, x, nodes)
@@ -124,6 +135,8 @@ def search(
 
     if count:
         in_threads(run, threads, 1.0)
+    if space.nudged:
+        found.cells[found.costs > _LEAVING / (1 + _NUDGE)] = -1
     return found
 
 
@@ -161,7 +174,8 @@ def _sweep(
         window = _window(reference, work, padded, origin, centre, inverse)
         for at in range(points_in(bins, window, stack, places)):
             place = np.uint32(places[at])
-            p, point = np.uint32(bins.order[place]), subtract(row(bins.x, place), origin)
+            p = np.uint32(bins.order[place])
+            point = subtract(row(queries.x, p) if space.nudged else row(bins.x, place), origin)
             if space.regions[cell] != queries.regions[p]:
                 continue
             if reference.affine:
@@ -180,7 +194,7 @@ def _sweep(
                 if not distance * (distance - gap) <= dot(absolute(residual), noise):
                     continue
             X = _clamp(reference, X) if beyond > 0 else X
-            if rated or space.sided or found.cells[p] >= 0:
+            if rated or space.sided or space.nudged or found.cells[p] >= 0:
                 side = row(queries.sides, p)
                 local = tangents if reference.affine else push_forward(reference, work, X)[1]
                 cost = _cost(space, cell, X, local, side, _noise(low, high, space.rounding))
@@ -289,5 +303,5 @@ def side_cost(
         elif rate > 0:
             leaving = max(leaving, rate / (rate + depth))
     sine = norm(subtract(side, combine(tangents, step))) / norm(side)
-    cost = against + max(sine - 10 * RESOLUTION, 0.0) + 1e-6 * leaving
+    cost = against + max(sine - 10 * RESOLUTION, 0.0) + _LEAVING * leaving
     return cost if sine < 2 else 3.0  # The map may be singular at a corner.

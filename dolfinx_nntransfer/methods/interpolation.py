@@ -44,9 +44,10 @@ def create_interpolations(setup: Setup, pairings: list[Pairing]) -> list["Interp
     degrees = [max(part.source.basis.degree for part in parts) for _, parts in pairings]
     broken = any(part.source.basis.broken for _, parts in pairings for part in parts)
     sided = broken and setup.target.dim == setup.source.dim
+    coincides = [target.subspace.basis.coincides for target in targets]
     locations = [
-        locator.locate(q, settings.padding, nearest, partial, rounding, degree, sided)
-        for q, degree in zip(queries, degrees)
+        locator.locate(q, settings.padding, nearest, partial, rounding, degree, sided, coincide)
+        for q, degree, coincide in zip(queries, degrees, coincides)
     ]
     if settings.outside == "raise":
         own = [t.queries.x[at.outside] for t, at in zip(targets, locations)]
