@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import functools
+import gc
 import hashlib
 import os
 import pickle
@@ -16,6 +17,7 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import caching, cgutils, event, serialize
+from numba.core.types.misc import unliteral
 from numba.extending import intrinsic
 
 # With NUMBA_DISABLE_JIT=1, kernels run as plain Python, for debugging.
@@ -34,7 +36,13 @@ def helper(function: Callable) -> Any:
 
     Helpers run without reference counting, which would otherwise cost more than small ones do.
     """
-    return numba.njit(function, no_cpython_wrapper=True, forceinline=True, _nrt=False, **_OPTIONS)
+    compiled = numba.njit(
+        function, no_cpython_wrapper=True, forceinline=True, _nrt=False, **_OPTIONS
+    )
+    if not INTERPRETED:  # Else numba would compile it anew for each constant that it is passed.
+        template = compiled.get_call_template
+        compiled.get_call_template = lambda args, kws: template(tuple(map(unliteral, args)), kws)
+    return compiled
 
 
 def kernel(function: Callable) -> Callable[..., Any]:
@@ -84,6 +92,9 @@ def _compile(function: Callable, args: tuple) -> Any:
             cache = dispatcher._cache = _Cache(function)
             if cache.read(tuple(map(numba.typeof, args)), dispatcher.targetctx) is None:
                 _lock(cache.cache_path, locks)
+        if gc.isenabled():  # Collections would take a tenth of the time.
+            gc.disable()
+            locks.callback(gc.enable)
         dispatcher.compile(tuple(map(numba.typeof, args)))
     return dispatcher
 
