@@ -40,9 +40,11 @@ class Enrichment:
             )
         self.lattice = lattice = Lattice(pieces, degree, basis)
         self._convert, placed = lattice.conversion(), lattice.place()
-        self._probes = Probes(pieces.mesh, subspace, placed.cells, placed.X)
         self._evaluator = setup.create_evaluator(subspace, placed, damped=True) if learns else None
-        if learns:
+        if self._evaluator is None:
+            self._probes = Probes(pieces.mesh, subspace, placed.cells, placed.X)
+        else:
+            self._probes = self._evaluator.probes
             own = PiecewiseBasis(pieces, subspace)
             self._moments = own.against(degree, lattice.numbers, lattice.size)
             self._solve = MassSolver(own)

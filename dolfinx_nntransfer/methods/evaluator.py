@@ -59,15 +59,15 @@ class Evaluator:
             damped: Whether to take a large ridge, as a projection needs.
             pointwise: Whether the target wants true values from a field that jumps.
         """
-        self.subspace, self._probes = subspace, Probes(mesh, subspace, placed.cells, placed.X)
+        self.subspace, self.probes = subspace, Probes(mesh, subspace, placed.cells, placed.X)
         self._index_map, self._limit = subspace.index_map, limit
         self._guard = create_guard(mesh, subspace, placed) if limit else None
         self._corrector: Corrector | MomentCorrector | None = None
         self._global = copies = None
         # The way to the ranks that correct the points, and the points as they arrive there.
-        self.route, self._arrived = Exchange(MPI.COMM_SELF, placed.cells), self._probes
+        self.route, self._arrived = Exchange(MPI.COMM_SELF, placed.cells), self.probes
         if reconstruction is not None:
-            self.route, guests, self._arrived = reconstruction.hand_over(placed, self._probes)
+            self.route, guests, self._arrived = reconstruction.hand_over(placed, self.probes)
             nodal, given = subspace.basis.nodal, (reconstruction, guests, self._arrived)
             if nodal:
                 store = store and isinstance(model, LocalRBFELM)
@@ -99,7 +99,7 @@ class Evaluator:
             owned, table = table, np.zeros((self._index_map.size, table.shape[1]))
             table[: len(owned)] = owned
         self._scatterer.update(table)
-        values = self._probes(table)
+        values = self.probes(table)
         held = None if self._guard is None else self._guard(table, values)
         if self._corrector is not None:
             if isinstance(self._corrector, Corrector):
@@ -125,7 +125,7 @@ class Evaluator:
         Returns the totals of `Corrector.limit`.
         """
         if self._guard is not None and held is not None:
-            change = np.zeros((len(self._probes.cells), values.shape[1]))
+            change = np.zeros((len(self.probes.cells), values.shape[1]))
             change[self._guard.points] = held.reshape(-1, values.shape[1])
             held = self.route.forward(change)
         fitted, order = corrector.fit(table), corrector.points
@@ -133,7 +133,7 @@ class Evaluator:
             local = values.copy()
             corrector.limit(table, fitted, local, [])
             local = self.route.backward(local - values)
-            corrections, fitted.errors[:] = self._global(table, self._probes, local)
+            corrections, fitted.errors[:] = self._global(table, self.probes, local)
             fitted.corrections[:] = self.route.forward(corrections)[order]
         if not self._limit:
             values[order] += fitted.corrections

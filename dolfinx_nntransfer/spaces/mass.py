@@ -6,7 +6,8 @@ import numpy as np
 
 from dolfinx_nntransfer.geometry.blocks import multiply
 from dolfinx_nntransfer.parallel.communicators import reduce
-from dolfinx_nntransfer.spaces.piecewise import PiecewiseBasis, chunks, regular
+from dolfinx_nntransfer.spaces.pieces import chunks
+from dolfinx_nntransfer.spaces.piecewise import PiecewiseBasis, regular
 
 # Conjugate gradients stop once the dofs would change by this share of their size.
 _TOLERANCE = 1e-14

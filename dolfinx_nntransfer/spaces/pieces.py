@@ -25,6 +25,9 @@ from dolfinx_nntransfer.spaces.meshes import MeshArrays
 _STICKING_OUT, _MOST_PIECES = 0.05, 64
 # Reference coordinates that differ by less than this are equal.
 _ROUNDING = 1e-10
+# Pieces handled at once: bounds the temporaries, at one Python round each. A cell's number of
+# pieces divides it.
+_CHUNK = 3 * 2**11
 # The children of a halved simplex. A vertex is the midpoint of two of the parent's.
 _CHILDREN = {
     1: "00 01, 01 11",
@@ -116,6 +119,11 @@ class Pieces:
         return Pieces(self.mesh, self.cells.repeat(len(ends)), kinds, X, None, self.affine, False)
 
 
+def chunks(count: int) -> list[slice]:
+    """The indices of pieces below ``count``, in runs that hold whole cells."""
+    return [slice(start, start + _CHUNK) for start in range(0, count, _CHUNK)]
+
+
 def split(mesh: MeshArrays, cells: np.ndarray) -> Pieces:
     """The fewest pieces of some owned cells. Neighbouring cells split a common face alike."""
     cells, geometry = cells.astype(np.int32), basix.geometry(mesh.cell_type)
@@ -138,9 +146,12 @@ def create_pieces(mesh: MeshArrays, cells: np.ndarray, halved: bool) -> Pieces:
     midpoints, facets = np.eye(mesh.dim + 1)[ends].mean(1), mesh.cells.reference.facets
     for level in itertools.count(1):
         pieces = dataclasses.replace(pieces, affine=False)
-        X = pieces.place_all(np.arange(len(pieces.cells)), midpoints).X
-        moved = np.abs(X - (midpoints @ pieces.X)[pieces.kinds].reshape(-1, 3)).max(initial=0)
-        beyond = (facets[:, :3] @ X.T - facets[:, 3:]).max(initial=0)
+        moved = beyond = 0.0
+        for part in chunks(len(pieces.cells)):
+            kinds = pieces.kinds[part]
+            X = pieces.place_all(part.start + np.arange(len(kinds)), midpoints).X
+            moved = max(moved, np.abs(X - (midpoints @ pieces.X)[kinds].reshape(-1, 3)).max())
+            beyond = max(beyond, (facets[:, :3] @ X.T - facets[:, 3:]).max())
         moved, beyond = reduce(mesh.comm, [moved, beyond], MPI.MAX)
         if mesh.degree == 1 or beyond <= _STICKING_OUT or 2 ** (level * mesh.dim) > _MOST_PIECES:
             break

@@ -11,13 +11,9 @@ from dolfinx_nntransfer.geometry import monomials
 from dolfinx_nntransfer.geometry.blocks import Band, Blocks, BlockSum
 from dolfinx_nntransfer.jit import kernel
 from dolfinx_nntransfer.spaces.basis import Basis
-from dolfinx_nntransfer.spaces.pieces import Pieces
+from dolfinx_nntransfer.spaces.pieces import Pieces, chunks
 from dolfinx_nntransfer.spaces.probes import Probes
 from dolfinx_nntransfer.spaces.subspaces import SubSpace
-
-# Pieces handled at once: bounds the temporaries, at one Python round each. A cell's number of
-# pieces divides it.
-_CHUNK = 3 * 2**11
 
 
 def is_macro(basis: Basis) -> bool:
@@ -115,11 +111,6 @@ class PiecewiseBasis:
     def integrals(self, pieces: np.ndarray, moments: np.ndarray) -> np.ndarray:
         """From the monomials' integrals in some pieces to the basis's, (pieces, values, nodes)."""
         return np.einsum("pm,pmvn->pvn", moments, self.tables[self.which[pieces]])
-
-
-def chunks(count: int) -> list[slice]:
-    """The indices below ``count``, in runs that hold whole cells."""
-    return [slice(start, start + _CHUNK) for start in range(0, count, _CHUNK)]
 
 
 def regular(columns: np.ndarray, values: np.ndarray) -> Blocks:
