@@ -69,7 +69,7 @@ def waves(x):
 
 
 def precice(prefix, v, u, basis, radius, vertices, overlap):
-    """Fill v from u; return the seconds for the set-up with a transfer, and the least for another."""
+    """Fill v from u. Returns the seconds for the set-up with a transfer, and for another."""
     dim = u.function_space.mesh.topology.dim
     radius /= num_dofs(u) ** (1 / dim)
     with tempfile.TemporaryDirectory() as name:

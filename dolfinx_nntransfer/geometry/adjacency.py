@@ -55,6 +55,13 @@ def invert(table: np.ndarray, size: int) -> AdjacencyList:
     return AdjacencyList(starts[:-1], items[: starts[-1]])
 
 
+def last_places(table: np.ndarray, size: int) -> np.ndarray:
+    """For each index below ``size``, its last place in a flattened table, or 0."""
+    places = np.zeros(size, np.int32)
+    _last_places(table.ravel(), places)
+    return places
+
+
 def merge(rows: AdjacencyList, table: np.ndarray, keys: np.ndarray) -> AdjacencyList:
     """For each list of rows, the distinct entries of those rows of a table, by rising key."""
 
@@ -90,6 +97,13 @@ def _mark(lists: AdjacencyList, chosen: np.ndarray, used: np.ndarray) -> None:
     for i in chosen:
         for at in span(lists, i):
             used[np.uint32(lists.items[at])] = True
+
+
+@kernel
+def _last_places(items: np.ndarray, places: np.ndarray) -> None:
+    """``places[items[i]] = i``."""
+    for i in range(len(items)):
+        places[np.uint32(items[i])] = i
 
 
 @kernel

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dolfinx_nntransfer.geometry.adjacency import AdjacencyList, invert, merge, span
+from dolfinx_nntransfer.geometry.adjacency import AdjacencyList, invert, last_places, merge, span
 from dolfinx_nntransfer.geometry.keys import NO_KEY, cell_key, mix
 from dolfinx_nntransfer.geometry.reference import linear_basis
 from dolfinx_nntransfer.jit import kernel
@@ -40,10 +40,10 @@ def create_graph(subdomain: Subdomain, mesh: MeshArrays, basis: Basis) -> Graph:
     shares = np.floor(4096 * linear_basis(mesh.cell_type, basis.centres) + 0.4142).astype(np.uint64)
     node_keys = np.zeros(len(subdomain.x), np.uint64)
     _node_keys(cell_vertices, cell_nodes, shares, keys, basis.broken, node_keys)
-    if not basis.broken and basis.masks.tolist() == [1 << j for j in range(shares.shape[1])]:
-        node_at = np.empty((len(keys), 1), np.int32)  # The nodes are the vertices: a shorter way.
-        node_at.put(cell_vertices, cell_nodes)
-        stars = merge(neighbours, node_at, node_keys)
+    at_vertices = basis.masks.tolist() == [1 << j for j in range(shares.shape[1])]
+    if at_vertices and not basis.broken and len(cell_nodes):  # A shorter way to the same lists.
+        node_at = cell_nodes.take(last_places(cell_vertices, len(keys)))
+        stars = merge(neighbours, node_at[:, None], node_keys)
     else:
         stars = merge(cells, cell_nodes, node_keys)
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dolfinx_nntransfer.geometry.adjacency import invert
+from dolfinx_nntransfer.geometry.adjacency import invert, last_places
 from dolfinx_nntransfer.parallel.exchange import Exchange
 from dolfinx_nntransfer.parallel.index_map import IndexMap, Scatterer, distinct
 from dolfinx_nntransfer.spaces.meshes import MeshArrays
@@ -58,8 +58,7 @@ def create_subdomain(mesh: MeshArrays, subspace: SubSpace, layers: int) -> Subdo
         )
         keys, vertex_x = keys[originals], vertex_x[originals]
 
-    places = np.zeros(nodes.size, np.int32)
-    places[subspace.cell_nodes.ravel()] = np.arange(subspace.cell_nodes.size, dtype=np.int32)
+    places = last_places(subspace.cell_nodes, nodes.size)
     cells, slots = np.divmod(places[: nodes.owned], subspace.cell_nodes.shape[1])
     x = nodes.scatterer().complete(mesh.points(subspace.basis.centres, cells, slots))
     return Subdomain(cell_vertices, cell_nodes, halo, keys, vertex_x, scatterer, x, nodes)
