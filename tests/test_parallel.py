@@ -99,6 +99,20 @@ def test_the_halo_is_deep_enough_and_no_patch_is_fitted_twice(monkeypatch, cell,
     assert error(v, deeper) < 1e-12
 
 
+@several
+def test_a_failure_among_the_patches_of_one_rank_is_raised_on_all(monkeypatch):
+    def fail(*_):
+        raise MemoryError("no room for the patches")
+
+    a, b = boxes("triangle", 20)
+    v = field(b, P1, plane)
+    if WORLD.rank == 1:
+        monkeypatch.setattr(corrector.Corrector, "fit", fail)
+    with pytest.raises(MemoryError, match="no room"):
+        nnt.interpolate_nonmatching(v, field(a, P1, ripple))
+    assert error(v, field(b, P1, plane)) == 0
+
+
 def assert_exact(a, b):
     v = field(b, P2)
     nnt.interpolate_nonmatching(v, field(a, P2, bowl))
