@@ -10,7 +10,8 @@ from dolfinx_nntransfer.geometry.placement import Placement
 from dolfinx_nntransfer.reconstruction.fits import Problem
 from dolfinx_nntransfer.reconstruction.sites import Sites
 from dolfinx_nntransfer.spaces.basis import Basis
-from dolfinx_nntransfer.spaces.functionals import Functionals, reference_weights, to_physical
+from dolfinx_nntransfer.spaces.dof_weights import pull_backs, reference_weights
+from dolfinx_nntransfer.spaces.functionals import Functionals
 from dolfinx_nntransfer.spaces.meshes import MeshArrays
 
 # Dofs below this share of their patch's largest are zero.
@@ -47,7 +48,7 @@ class Traces:
         def free(chosen: np.ndarray, fixed: np.ndarray) -> _Free:
             X = placed.X[sites.members.items[chosen]]
             return _Free(
-                chosen, _complement(to_physical(mesh, basis, sites.cells[chosen], X, fixed))
+                chosen, _complement(fixed @ pull_backs(mesh, basis, sites.cells[chosen], X))
             )
 
         X = placed.X[sites.members.items, : mesh.dim]

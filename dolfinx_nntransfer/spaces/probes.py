@@ -96,13 +96,15 @@ def transform_dofs(
 
 def measures(J: np.ndarray) -> np.ndarray:
     """The volume scale of each Jacobian, (n, gdim, dim); signed where they are square."""
+    if J.shape[1:] == (2, 2):
+        return J[:, 0, 0] * J[:, 1, 1] - J[:, 0, 1] * J[:, 1, 0]
     columns = np.pad(J, ((0, 0), (0, 3 - J.shape[1]), (0, 0))).transpose(2, 0, 1)
     spanned = columns[0] if len(columns) == 1 else np.cross(columns[0], columns[1])
     if J.shape[1] != J.shape[2]:
         return np.sqrt(np.einsum("ij,ij->i", spanned, spanned))
     if len(columns) == 3:
         return np.einsum("ij,ij->i", spanned, columns[2])
-    return spanned[:, 0 if len(columns) == 1 else 2]
+    return spanned[:, 0]
 
 
 def cell_maps(

@@ -3,16 +3,14 @@
 Each node is computed once, from the cell with the least key among the chosen cells of all ranks.
 """
 
-import functools
-
 import numpy as np
 import scipy.sparse
-from dolfinx import fem, la
 
 from dolfinx_nntransfer.geometry.keys import NO_KEY, cell_key
 from dolfinx_nntransfer.geometry.search import Queries
 from dolfinx_nntransfer.jit import kernel
 from dolfinx_nntransfer.parallel.communicators import reduce
+from dolfinx_nntransfer.spaces.dof_weights import create_dof_weights
 from dolfinx_nntransfer.spaces.meshes import MeshArrays
 from dolfinx_nntransfer.spaces.quadrature import quadrature
 from dolfinx_nntransfer.spaces.subspaces import SubSpace
@@ -75,63 +73,29 @@ class Target:
 
 
 class MomentTarget(Target):
-    """A sub-space whose dofs are integrals, which dolfinx's ``interpolate`` forms."""
+    """A sub-space whose dofs are integrals: weighted sums of values at their entities' points."""
 
     def _choose(self, mesh: MeshArrays, cells: np.ndarray) -> tuple[np.ndarray, Queries]:
-        basis = self.subspace.basis
-        nodes, winners, slots, keys = elect(mesh, self.subspace, cells)
-        # The last cell to write a dof decides it, so the cells go by falling key.
-        self._cells, first, rows = np.unique(winners, return_index=True, return_inverse=True)
-        order = np.argsort(keys[first])[::-1]
-        self._cells, self._rows, self._slots = self._cells[order], np.argsort(order)[rows], slots
-        # A dof uses the points of its entity; the others of a cell are not evaluated.
-        uses = basis.element.interpolation_matrix.reshape(len(basis.masks), -1, len(basis.points))
-        self._pattern = (basis.masks[:, None] == basis.masks) @ (uses != 0).any(1)
-        won = np.zeros((len(self._cells), len(basis.masks)), np.float32)
-        won[self._rows, slots] = 1
-        self._needed = np.flatnonzero(won @ self._pattern.astype(np.float32))
-        rows, points = np.divmod(self._needed, len(basis.points))
-        return nodes, create_queries(mesh, basis.points, self._cells[rows], points)
-
-    @functools.cached_property
-    def _scratch(self) -> fem.Function:
-        dofmap, dtype = self.subspace.root.dofmap, self.subspace.root.mesh.geometry.x.dtype
-        vector = la.vector(dofmap.index_map, dofmap.index_map_bs, dtype)
-        return fem.Function(self.subspace.space, vector, dtype=dtype)
+        X = self.subspace.basis.points
+        nodes, cells, slots, _ = elect(mesh, self.subspace, cells)
+        used, points, weights = create_dof_weights(mesh, self.subspace, cells, slots)
+        places, size = (cells[:, None].astype(np.int64) * len(X) + points)[used], weights.shape[2]
+        places, numbers = np.unique(places, return_inverse=True)
+        columns = (size * numbers[:, None] + np.arange(size)).ravel()
+        entries = weights[used].ravel(), columns, np.append(0, size * used.sum(1).cumsum())
+        self._matrix = scipy.sparse.csr_array(entries, (len(nodes), size * len(places)))
+        cells, points = np.divmod(places, len(X))
+        return nodes, create_queries(mesh, X, cells.astype(np.int32), points)
 
     def _combine(self, values: np.ndarray) -> np.ndarray:
-        if np.iscomplexobj(values):
-            return self._combine(values.real) + 1j * self._combine(values.imag)
-        subspace, scratch = self.subspace, self._scratch
-        everywhere = np.zeros((values.shape[1], len(self._cells) * len(subspace.basis.points)))
-        for row, column in zip(everywhere, values.T):
-            row[self._needed] = column
-        scratch.interpolate(lambda x: everywhere, self._cells)
-        return subspace.read(scratch.x.array, self.nodes).astype(np.float64, copy=False)
-
-    def _point_numbers(self) -> np.ndarray:
-        """For each node, the number of each point of its cell; -1 for those it does not use."""
-        numbers = np.zeros((len(self._cells), len(self.subspace.basis.points)), int)
-        numbers.flat[self._needed] = np.arange(len(self._needed))
-        return np.where(self._pattern[self._slots], numbers[self._rows], -1)
+        return self._matrix @ values.reshape(-1, self.subspace.width)
 
     def _uses(self, points: np.ndarray) -> np.ndarray:
-        return np.append(points, False)[self._point_numbers()].any(1)
+        matrix, size = self._matrix, len(self.subspace.stored) // self.subspace.width
+        return np.logical_or.reduceat(points[matrix.indices // size], matrix.indptr[:-1])
 
     def operator(self) -> scipy.sparse.csr_array:
-        """Found by interpolating one value at one point of every cell at a time."""
-        size, width, numbers = len(self.subspace.stored), self.subspace.width, self._point_numbers()
-        entries = []
-        for point, value in np.ndindex(numbers.shape[1], size):
-            unit = np.zeros((len(self._needed), size))
-            unit[self._needed % numbers.shape[1] == point, value] = 1
-            response = self._combine(unit) * (numbers[:, point, None] >= 0)
-            node, column = np.nonzero(response)
-            where = node * width + column, numbers[node, point] * size + value
-            entries.append((response[node, column], *where))
-        data, rows, columns = map(np.concatenate, zip(*entries))
-        shape = len(self.nodes) * width, len(self._needed) * size
-        return scipy.sparse.csr_array((data, (rows, columns)), shape=shape)
+        return scipy.sparse.kron(self._matrix, scipy.sparse.eye_array(self.subspace.width), "csr")
 
 
 class MeanTarget(Target):
@@ -168,7 +132,6 @@ def create_target(mesh: MeshArrays, subspace: SubSpace, cells: np.ndarray) -> Ta
         raise NotImplementedError(f"dolfinx cannot interpolate into {name} on a curve or surface")
     if len(subspace.stored) < len(subspace.components) or not len(basis.points):
         raise NotImplementedError(f"dolfinx cannot interpolate into {subspace.space.ufl_element()}")
-    mesh.mesh.topology.create_entity_permutations()
     return MomentTarget(mesh, subspace, cells)
 
 
