@@ -1,5 +1,7 @@
 """Transfers from elements whose dofs are moments."""
 
+import functools
+
 from mpi4py import MPI
 
 import basix.ufl
@@ -14,6 +16,7 @@ from problems import (
     boxes,
     centres,
     cliff,
+    delaunay,
     dimension,
     error,
     field,
@@ -38,7 +41,7 @@ CASES = {
     "serendipity": ("quadrilateral", ("S", 2), 3),
     "N1curl-3D": ("tetrahedron", ("N1curl", 1), 12),
     "RT2-3D": ("tetrahedron", ("RT", 2), 5),
-    "NCE": ("hexahedron", ("N1curl", 1), 6),
+    "NCE": ("hexahedron", ("N1curl", 1), 5),
 }
 ALL = pytest.mark.parametrize("name", CASES)
 
@@ -136,13 +139,18 @@ def test_a_jump_does_not_grow_in_thousands_of_transfers(name):
         ("tetrahedron", ("N1curl", 1), (5, 6)),
         ("hexahedron", ("RT", 1), (6, 7)),
         ("hexahedron", ("S", 2), (5, 6)),
+        ("slivers", ("Regge", 1), (8, 9)),
+        ("slivers", ("N1curl", 2), (8, 9)),
     ],
 )
-def test_a_smooth_field_does_not_grow_in_thousands_of_transfers_in_3d(cell, element, sizes):
-    def waves(x):
-        return np.array([wave(x, i) for i in range(1 if element[0] == "S" else 3)])
+def test_a_smooth_field_does_not_grow_in_thousands_of_transfers(cell, element, sizes):
+    rows = {"S": [0], "Regge": [0, 1, 1, 2]}.get(element[0], range(2 if cell == "slivers" else 3))
 
-    u, v = (field(box(cell, n, seed), element, waves) for seed, n in enumerate(sizes, 11))
+    def waves(x):
+        return np.array([wave(x, i) for i in rows])
+
+    create = delaunay if cell == "slivers" else functools.partial(box, cell)
+    u, v = (field(create(n, seed), element, waves) for seed, n in enumerate(sizes, 11))
     there, back = (
         nnt.create_interpolation_data(to.function_space, source.function_space).matrix()
         for to, source in ((v, u), (u, v))

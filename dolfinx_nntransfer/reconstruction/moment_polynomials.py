@@ -79,7 +79,7 @@ def orthonormal_fields(
 ) -> tuple[int, int]:
     """Fill a row of ``q`` for each field: its dofs at ``nodes``, then its coefficients in a frame.
 
-    The dofs are orthonormal, by Gram-Schmidt. The row of a field that is left out is zero.
+    The dofs are orthonormal, by modified Gram-Schmidt. The row of a field that is left out is zero.
 
     Returns:
         How many fields are kept below the highest degree, and in all.
@@ -107,8 +107,8 @@ def orthonormal_fields(
     lower = kept = 0
     for m in range(polynomials.size):
         field = q[m]
-        for other in range(2 * m):
-            product, earlier = 0.0, q[other % m]
+        for other in range(m):
+            product, earlier = 0.0, q[other]
             for i in range(n):
                 product += earlier[i] * field[i]
             for i in range(width):

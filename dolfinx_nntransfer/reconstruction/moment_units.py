@@ -1,9 +1,9 @@
 """The units of a patch whose dofs are moments: that of dof l_j is l_j applied to the kernel
 
-    k(z, y) = exp(-r^2) + narrow exp(-24 r^2) + (quadratic + cubic d) d^2,
+    k(z, y) = g + narrow g^24 + (quadratic + cubic d) d^2,    d = 1 + z . y.
 
-with r = |z - y| and d = 1 + z . y. The output weights solve (K + diag(ridges)) w = u, where
-K_ij = l_i l_j k.
+Here g is close to exp(-|z - y|^2), and cheaper: the 64th power of the cosine between (z, radius)
+and (y, radius). The output weights solve (K + diag(ridges)) w = u, where K_ij = l_i l_j k.
 
 A moment tells of one component, so in 3D a patch resolves little beyond cubics. Neighbouring
 patches then disagree on fields of degree two to four, and repeated transfers amplify those that the
@@ -15,11 +15,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dolfinx_nntransfer.geometry.vectors import Vector, dot, subtract
+from dolfinx_nntransfer.geometry.vectors import Vector, dot
 from dolfinx_nntransfer.jit import helper
 from dolfinx_nntransfer.rbf.cholesky import padded
-from dolfinx_nntransfer.rbf.network import gaussian
 from dolfinx_nntransfer.spaces.functionals import Functionals
+
+# With this squared radius, the cosine's 64th power is within 3% of a Gaussian's width in the frame.
+_RADIUS2 = 32.0
 
 
 class Kernel(NamedTuple):
@@ -33,18 +35,25 @@ class Kernel(NamedTuple):
 
 
 # By dimension.
-MOMENT_KERNELS = {
+_KERNELS = {
     1: Kernel(1e-6, 0.0, 10.0, 1e-7, 0.0),
     2: Kernel(1e-5, 0.0, 10.0, 1e-6, 0.0),
     3: Kernel(6e-3, 1e3, 5.0, 3e-4, 2.2),
 }
+# In 2D a tensor leaves each component so few samples that, on slivers, the other kernel amplifies.
+_TENSOR_KERNEL = Kernel(1e-3, 100.0, 10.0, 1e-4, 0.5)
+
+
+def choose_kernel(dim: int, components: int) -> Kernel:
+    """For an element with so many independent components."""
+    return _TENSOR_KERNEL if dim == 2 and components > 2 else _KERNELS[dim]
 
 
 class Units(NamedTuple):
     """One thread's space for the units of a patch with n samples, of up to q points each."""
 
     x: np.ndarray  # (3, distinct points)
-    z: np.ndarray  # The same in the frame.
+    z: np.ndarray  # The same in the frame, and a fourth row for their `_lift`.
     points: np.ndarray  # (q, n): which of those each sample uses,
     weights: np.ndarray  # (q, values, n): and how.
     lowest: np.ndarray  # (n + 1,): the first point of any sample from i on; last, their number.
@@ -60,14 +69,14 @@ def create_units(functionals: Functionals, n: int) -> Units:
     width = padded(n * most)
     return Units(
         x=np.empty((3, width)),
-        z=np.zeros((3, width)),
-        points=np.empty((most, n), np.uint32),
-        weights=np.empty((most, values, n)),
+        z=np.zeros((4, width)),
+        points=np.zeros((most, n), np.uint32),
+        weights=np.zeros((most, values, n)),
         lowest=np.empty(n + 1, np.int64),
         following=np.empty(n, np.int64),
         latest=np.full(nodes, -1, np.int32),
-        kernel=np.empty((2, width)),
-        rows=np.empty((values, n)),
+        kernel=np.zeros((2, width)),
+        rows=np.zeros((values, n)),
     )
 
 
@@ -98,23 +107,32 @@ def gather(functionals: Functionals, nodes: np.ndarray, units: Units) -> None:
 
 
 @helper
+def _blocks(start: int, stop: int) -> range:
+    """A range widened to whole blocks of 16, so that its loop is all vector instructions."""
+    return range(np.uint64(start & -16), np.uint64((stop + 15) & -16))
+
+
+@helper
+def _lift(z: Vector) -> float:
+    """The factor that puts (z, radius) on the unit sphere."""
+    return 1 / np.sqrt(_RADIUS2 + dot(z, z))
+
+
+@helper
 def unit_rows(kernel: Kernel, z: Vector, start: int, n: int, units: Units) -> None:
     """rows[a, j] = sum over q of weights[q, a, j] k(z, points[q, j]), for start <= j < n."""
-    distinct, own, rows = units.kernel[0], units.kernel[1], units.rows
-    for j in range(np.uint64(units.lowest[start] & -8), np.uint64((units.lowest[n] + 7) & -8)):
-        y = units.z[0, j], units.z[1, j], units.z[2, j]
-        wide, d = gaussian(dot(subtract(z, y), subtract(z, y))), 1 + dot(z, y)
+    distinct, own, rows, lift = units.kernel[0], units.kernel[1], units.rows, _lift(z)
+    for j in _blocks(units.lowest[start & -16], units.lowest[n]):
+        product = z[0] * units.z[0, j] + z[1] * units.z[1, j] + z[2] * units.z[2, j]
+        wide, d = ((_RADIUS2 + product) * (lift * units.z[3, j])) ** 64, 1 + product
         polynomial = (kernel.quadratic + kernel.cubic * d) * d * d
         distinct[j] = wide + kernel.narrow * wide**24 + polynomial
-    for a in range(len(rows)):
-        for j in range(np.uint64(start), np.uint64(n)):
-            rows[a, j] = 0.0
     for k in range(len(units.points)):
-        for j in range(np.uint64(start), np.uint64(n)):
+        for j in _blocks(start, n):
             own[j] = distinct[units.points[k, j]]
         for a in range(len(rows)):
-            for j in range(np.uint64(start), np.uint64(n)):
-                rows[a, j] += units.weights[k, a, j] * own[j]
+            for j in _blocks(start, n):
+                rows[a, j] = (rows[a, j] if k else 0.0) + units.weights[k, a, j] * own[j]
 
 
 @helper
@@ -131,12 +149,14 @@ def assemble(
     The samples ``nodes`` have ``counts[nodes]`` points, and squared ``distances`` from the seed.
     """
     n, z, done, mean = len(nodes), units.z, 0, 1e-300
+    for j in range(units.lowest[n]):
+        z[3, j] = _lift((z[0, j], z[1, j], z[2, j]))
     for i in range(n):
         mean += distances[i] / n
     for i in range(n):
-        for j in range(np.uint64(i), np.uint64(n)):
+        for j in _blocks(i, n):
             matrix[i, j] = 0.0
-        matrix[i, i] = kernel.ridge / gaussian(kernel.window * distances[i] / mean)
+        matrix[i, i] = kernel.ridge * np.exp(kernel.window * distances[i] / mean)
     for head in range(n):
         for k in range(counts[nodes[head]] * (units.points[0, head] == done)):
             unit_rows(kernel, (z[0, done], z[1, done], z[2, done]), head, n, units)
@@ -144,6 +164,6 @@ def assemble(
             while i >= 0:
                 for a in range(len(units.rows)):
                     weight = units.weights[k, a, i]
-                    for j in range(np.uint64(i), np.uint64(n if weight else 0)):
+                    for j in _blocks(i, n if weight else 0):
                         matrix[np.uint64(i), j] += weight * units.rows[a, j]
                 i = units.following[i]

@@ -22,6 +22,7 @@ class Sizes(NamedTuple):
     least: int  # Layers are added until there are this many samples,
     most: int  # and the second layer is added up to this many.
     damping: float  # A factor on the ridge.
+    rim: float = 0.0  # Both counts are at least this many times the samples in the cluster.
 
     def halo(self, basis: Basis) -> int:
         """Layers of cells to gather round the seeds that a rank owns.
@@ -43,11 +44,11 @@ SIZES = {
     (3, True): Sizes(2, 4, 300, 440, 1.0),
     (3, False): Sizes(2, 4, 320, 560, 4.0),
 }
-# For dofs that are moments, by dimension.
+# For dofs that are moments, by dimension. A cluster with few samples round it amplifies noise.
 MOMENT_SIZES = {
     1: Sizes(4, 12, 20, 40, 1.0),
-    2: Sizes(3, 5, 144, 176, 1.0),
-    3: Sizes(2, 4, 288, 336, 1.0),
+    2: Sizes(3, 5, 144, 176, 1.0, rim=1.6),
+    3: Sizes(2, 4, 288, 336, 1.0, rim=1.3),
 }
 # Up to this many moments per vertex, neighbours share a patch: more is faster, and less accurate.
 _SHARED_MOMENTS = 15
@@ -190,7 +191,8 @@ def _grow(
                     n += work.seen_nodes[node] != seed
                     work.seen_nodes[node] = seed
             inner, layer = inner if layer else n, layer + 1
-            if n >= (sizes.least if layer > 1 else sizes.most) or layer == sizes.layers:
+            floor = min(int(sizes.rim * inner), _LARGEST)
+            if n >= max(sizes.least if layer > 1 else sizes.most, floor) or layer == sizes.layers:
                 break
             start, end = start, stop
             for k in range(start, end):
@@ -200,7 +202,7 @@ def _grow(
                     stop += work.seen_vertices[other] != seed
                     work.seen_vertices[other] = seed
             start = end
-        wanted = sizes.least if layer > 2 else sizes.most
+        wanted = max(sizes.least if layer > 2 else sizes.most, floor)
         if layer > 1 and n > wanted:
             n = _keep_nearest(graph, seed, inner, before, n, wanted, dim, work)
         patches.inner[p] = inner
