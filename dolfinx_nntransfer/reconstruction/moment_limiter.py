@@ -1,10 +1,10 @@
 """Limiting the network where dofs are moments.
 
-There u_h is no refuge, as repeated transfers amplify it. The refuge at a point is the mean of the
-polynomials of its cell's vertices (`moment_stars`), without those whose misfit r or b is CONTRAST
-times the least: beside an interface that leaves one side. It gives way to u_h where they differ by
-less than b. From there the value goes towards the network's by at most TRUST b^2 / e, where e
-is the network's error indicator (`checks`).
+There u_h is no refuge, as repeated transfers amplify it. The polynomial p at a point is the mean of
+those of its cell's vertices (`moment_stars`), without any whose misfit r or b is CONTRAST times the
+least: beside an interface that leaves one side. The refuge is the value nearest to u_h within
+MARGIN b of p. From there the value goes towards the network's by at most TRUST b^3 / e^2, where e
+is the network's error indicator (`checks`). A continuous element is its own refuge.
 
 A correction above CLEAR e is *clear*, and needs no star.
 """
@@ -22,12 +22,20 @@ from dolfinx_nntransfer.reconstruction.moment_polynomials import (
 )
 from dolfinx_nntransfer.reconstruction.moment_stars import StarFits, Stars
 
-# By dimension: more keeps more of the network, which is steadier, and more of its ringing.
-TRUST = (0.0, 6.0, 6.0, 3.0)
+# More keeps more of the network, which is steadier, and more of its ringing.
+TRUST = 6.0
+# Below this b / e, the trust falls only in proportion: less lets noise grow on slivers.
+_LEAST_LEAD = 0.5
 # Less keeps weaker jumps sharp, and lets false ones grow.
-CONTRAST = 5.0
+CONTRAST = 4.0
+# More keeps more of u_h, which is closer where no star resolves the field, and gains less.
+MARGIN = 1.25
+# The error of a continuous u_h, over b: such an element holds most polynomials of the next degree.
+CONTINUOUS = 0.08
 # No network errs by this many e: more is safer, and needs more stars.
 CLEAR = 100.0
+# Where b exceeds this many e, the network is within reach, and the polynomials are not evaluated.
+_WITHIN_REACH = 2.0
 # For the report, a value is limited if it moves by these shares of the correction and of the field.
 _NOTICEABLE, _NEGLIGIBLE = 1e-2, 1e-6
 
@@ -59,11 +67,11 @@ def limit_moments(
 
 
 @helper
-def _length(values: np.ndarray, start: int, size: int, c: int, unit: float) -> float:
-    """The Euclidean norm of ``values[start:start + size, c]``, which is of the order ``unit``."""
+def _length(values: np.ndarray, unit: float) -> float:
+    """The Euclidean norm of values of the order ``unit``."""
     squares, inverse = 0.0, 1 / unit
-    for a in range(size):
-        squares += (inverse * values[np.uint64(start + a), c]) ** 2
+    for a in range(len(values)):
+        squares += (inverse * values[a]) ** 2
     return unit * np.sqrt(squares)
 
 
@@ -82,7 +90,9 @@ def _find_doubtful(
         for at in range(members.starts[p], members.starts[p + 1], size):
             clear = True
             for c in range(fitted.errors.shape[1]):
-                change = _length(fitted.corrections, at, size, c, fitted.ranges[p, c, 1] + 1e-300)
+                change = _length(
+                    fitted.corrections[at : at + size, c], fitted.ranges[p, c, 1] + 1e-300
+                )
                 clear &= change >= CLEAR * fitted.errors[p, c]
             doubtful[at] = not clear
             for c in range(fitted.errors.shape[1] if clear else 0):
@@ -94,23 +104,53 @@ def _find_doubtful(
 
 
 @helper
-def _weigh(
-    places: np.ndarray,
-    fits: np.ndarray,
-    vertices: np.ndarray,
-    c: int,
-    weights: np.ndarray,
-) -> None:
+def _weigh(places: np.ndarray, fits: np.ndarray, vertices: np.ndarray, weights: np.ndarray) -> None:
     """Weigh a cell's stars: fade out those with CONTRAST times the least r, then the least b."""
     for j in range(len(vertices)):
-        weights[j] = fits[places[vertices[j]], c, -1] < np.inf
-    for k in range(fits.shape[2] - 2, fits.shape[2]):
+        weights[j] = fits[places[vertices[j]], -1] < np.inf
+    for k in range(fits.shape[1] - 2, fits.shape[1]):
         least = np.inf
         for j in range(len(vertices)):
-            least = min(least, fits[places[vertices[j]], c, k]) if weights[j] > 0.5 else least
+            least = min(least, fits[places[vertices[j]], k]) if weights[j] > 0.5 else least
         for j in range(len(vertices)):
-            ratio = fits[places[vertices[j]], c, k] / (CONTRAST * least)
+            ratio = fits[places[vertices[j]], k] / (CONTRAST * least)
             weights[j] *= max(1 - ratio**4, 0.0) if weights[j] else 0.0
+
+
+@helper
+def _refuge(
+    stars: Stars,
+    fits: np.ndarray,
+    vertices: np.ndarray,
+    x: np.ndarray,
+    plain: np.ndarray,
+    unit: float,
+    work: np.ndarray,
+) -> float:
+    """Put the refuge less u_h at x in ``work[0]``, and return the b that bounds its error.
+
+    ``fits`` are one column's, and ``plain``, (values,), is its u_h, of the order ``unit``.
+    """
+    refuge, terms, weights, size = work[0], work[1], work[2], len(plain)
+    _weigh(stars.places, fits, vertices, weights)
+    misfit = total = 0.0
+    for a in range(size):
+        refuge[a] = 0.0
+    for j, vertex in enumerate(vertices):
+        if weights[j]:
+            fit = fits[stars.places[vertex]]
+            z = in_frame(stars.frames[stars.places[vertex]], x[0], x[1], x[2])
+            weight = weights[j] / (0.1 + dot(z, z))
+            misfit, total = misfit + weight * fit[-1], total + weight
+            monomials(stars.polynomials, z, terms)
+            for a in range(0 if stars.continuous else size):
+                refuge[a] += weight * (evaluate(stars.polynomials, fit, terms, a) - plain[a])
+    if not total:  # Without any star, u_h stands for the polynomial.
+        return 0.0
+    kept = max(1 - MARGIN * misfit / (_length(refuge[:size], unit) + 1e-300), 0.0) / total
+    for a in range(size):
+        refuge[a] *= kept
+    return misfit / total
 
 
 @kernel
@@ -127,45 +167,33 @@ def _limit(
     totals: np.ndarray,
 ) -> None:
     """Limit the doubtful corrections of patches ``first`` to ``end``. ``work`` has three rows."""
-    members, points, polynomials = problem.members, problem.points, stars.polynomials
-    size, corrections = polynomials.directions.shape[1], fitted.corrections
-    terms, gaps, weights = work[0], work[1], work[2]
+    members, points, size = problem.members, problem.points, stars.polynomials.directions.shape[1]
+    factor, gaps = CONTINUOUS if stars.continuous else 1.0, work[0, :size]
     for p in range(first, end):
         for at in range(members.starts[p], members.starts[p + 1], size):
             point = np.int64(members.items[at])
-            vertices = problem.graph.cell_vertices[points.cells[point]]
             for c in range(values.shape[1] if doubtful[at] else 0):
-                _weigh(stars.places, fits, vertices, c, weights)
-                misfit = total = 0.0
-                for a in range(size):
-                    gaps[a] = 0.0
-                for j, vertex in enumerate(vertices):
-                    fit, x = fits[stars.places[vertex], c], points.x[point]
-                    if weights[j]:
-                        z = in_frame(stars.frames[stars.places[vertex]], x[0], x[1], x[2])
-                        weight = weights[j] / (0.1 + dot(z, z))
-                        misfit, total = misfit + weight * fit[-1], total + weight
-                        monomials(polynomials, z, terms)
-                        for a in range(size):
-                            value = evaluate(polynomials, fit, terms, a)
-                            gaps[a] += weight * (value - values[point + a, c])
-                # Without any star, u_h stands for the polynomial.
-                inverse, squares = 1 / total if total else 0.0, 0.0
-                misfit, unit = (
-                    misfit * inverse,
-                    max(fitted.ranges[p, c, 1], misfit * inverse, 1e-300),
+                vertices, least = problem.graph.cell_vertices[points.cells[point]], np.inf
+                error, unit = fitted.errors[p, c] + 1e-300, fitted.ranges[p, c, 1] + 1e-300
+                for vertex in vertices:
+                    least = min(least, fits[stars.places[vertex], c, -1])
+                if _WITHIN_REACH * error < factor * least < np.inf:
+                    totals[p, c, 1] += (error / (2 * unit)) ** 2
+                    continue
+                plain, correction = (
+                    values[point : point + size, c],
+                    fitted.corrections[at : at + size, c],
                 )
-                apart = 1e-300
+                unit = max(unit, least) if least < np.inf else unit
+                misfit = factor * _refuge(
+                    stars, fits[:, c], vertices, points.x[point], plain, unit, work
+                )
                 for a in range(size):
-                    apart += (inverse * gaps[a] / unit) ** 2
-                inverse *= 1 / (1 + (misfit / unit) ** 2 / apart)
+                    gaps[a] = correction[a] - gaps[a]
+                gap, wanted = _length(gaps, unit) + 1e-300, _length(correction, unit)
+                lead = min(misfit / error, 1e9)
+                share = min(TRUST * lead * max(lead, _LEAST_LEAD) * (misfit / gap), 1.0)
                 for a in range(size):
-                    gaps[a] = corrections[at + a, c] - inverse * gaps[a]
-                    squares += (gaps[a] / unit) ** 2
-                gap, error = unit * np.sqrt(squares) + 1e-300, fitted.errors[p, c] + 1e-300
-                share = min(TRUST[problem.network.dim] * (misfit / error) * (misfit / gap), 1.0)
-                wanted = _length(corrections, at, size, c, unit)
-                for a in range(size):
-                    corrections[at + a, c] -= (1 - share) * gaps[a]
+                    correction[a] -= (1 - share) * gaps[a]
                 totals[p, c, 0] += (1 - share) * gap > _NOTICEABLE * wanted + _NEGLIGIBLE * unit
                 totals[p, c, 1] += (min(error, 4 * misfit) / (2 * unit)) ** 2

@@ -1,7 +1,7 @@
 """The least-squares polynomial of each vertex's star, where dofs are moments.
 
-It has one degree more than the element holds, if the star can tell. Its misfit is b, and that of
-the element's own degree is r.
+It has one degree more than the element holds, as far as the star can tell. Its misfit is b, and
+that of the element's own degree is r.
 """
 
 from typing import NamedTuple
@@ -26,6 +26,8 @@ from dolfinx_nntransfer.spaces.functionals import Functionals, value_directions
 
 # Dofs per unknown that a star needs for the higher degree: more is steadier, and coarser.
 _SURPLUS = 2.0
+# b over r for a star without the higher degree: more prefers the others, and trusts the network.
+_HANDICAP = 1.2
 # The share of r that is added to b, since a jump between few rows of dofs passes for a slope.
 _LOWER = 0.05
 # A misfit that falls by the square of this with one degree more is rounding.
@@ -39,11 +41,10 @@ class Stars(NamedTuple):
 
     polynomials: Polynomials
     complete: int  # The dimension of the polynomials on the cells.
+    continuous: bool  # Whether the element's whole value is, so that u_h does not grow.
     places: np.ndarray  # Its row of `frames`; -1 until it is found.
     starts: np.ndarray  # Where its `orthonormal_fields` begin in `data`.
-    ranks: (
-        np.ndarray
-    )  # (vertices, 2): of the lower degree, and of the higher one if it is complete.
+    ranks: np.ndarray  # (vertices, 2): how many of them are below the highest degree, and in all.
     frames: np.ndarray
     data: np.ndarray
 
@@ -61,6 +62,7 @@ class StarFits:
         self.stars = Stars(
             polynomials,
             complete=polynomial_count(degree, network.dim) * len(directions),
+            continuous=bool((basis.masks == 1).any()),
             places=np.full(count, -1),
             starts=np.empty(count, np.int64),
             ranks=np.empty((count, 2), np.int64),
@@ -121,8 +123,7 @@ def _prepare_stars(
         shape = polynomials.size, len(nodes) + polynomials.coefficients
         fields = stars.data[stars.starts[vertex] :][: shape[0] * shape[1]].reshape(shape)
         lower, kept = orthonormal_fields(polynomials, functionals, nodes, frame, work[0, 0], fields)
-        stars.ranks[vertex, 0] = lower
-        stars.ranks[vertex, 1] = kept * (kept >= stars.complete)
+        stars.ranks[vertex, 0], stars.ranks[vertex, 1] = lower, kept
 
 
 @kernel
@@ -150,17 +151,18 @@ def _fit_stars(
             unit = fit[1] + 1e-300
             take_out(fields, lower, n, size, rest)
             rough = _misfit(rest, n, stars.ranks[vertex, 0], unit)
-            misfit = 2 * rough  # So that stars of the higher degree are preferred.
+            misfit = _HANDICAP * rough
             for i in range(size):
                 fit[i] = rest[n + i]
-            if stars.ranks[vertex, 1]:
-                take_out(fields[lower:], shape[0] - lower, n, size, rest)
-                higher = _misfit(rest, n, stars.ranks[vertex, 1], unit)
-                if n >= _SURPLUS * stars.ranks[vertex, 1] or _EXACT**2 * higher < rough:
-                    misfit = higher
-                    for i in range(size):
-                        fit[i] += rest[n + i]
-            fit[size] = min(max(rough, misfit), _EXACT * misfit)
+            take_out(fields[lower:], shape[0] - lower, n, size, rest)
+            rank = stars.ranks[vertex, 1]
+            # A star that misses some fields, as at a wall, can fit its dofs with the wrong one.
+            higher, complete = _misfit(rest, n, rank, unit), rank >= stars.complete
+            if n >= _SURPLUS * rank or (complete and _EXACT**2 * higher < rough):
+                misfit = higher
+                for i in range(size):
+                    fit[i] += rest[n + i]
+            fit[size] = min(max(rough, misfit), _EXACT * misfit if complete else np.inf)
             fit[size + 1] = misfit + _LOWER * fit[size]
 
 
