@@ -1,12 +1,14 @@
 """The limiter's rules in NumPy, and its kernels against them."""
 
+import itertools
+
 import numpy as np
 import pytest
 from problems import DG0, P1, P2, WORLD, boxes, cliff, field, ripple
 
 import dolfinx_nntransfer as nnt
 from dolfinx_nntransfer.reconstruction import limiter
-from dolfinx_nntransfer.reconstruction.limiter import CLEAR, PEAK, ROOM, SLOPE, TRUST
+from dolfinx_nntransfer.reconstruction.limiter import CLEAR, MARGIN, ROOM, SLOPE, TRUST
 
 
 def limited(plain, c, e, b, nearby, samples, trust, recovered, range_e, fades):
@@ -17,11 +19,11 @@ def limited(plain, c, e, b, nearby, samples, trust, recovered, range_e, fades):
     extreme = np.clip(goal, low, high)
     equal = np.count_nonzero(abs(samples - extreme) <= 1e-8 * (high - low))
     ringing = (
-        min(PEAK * max(range_e / max(b, nearby - range_e, 1e-300), 1), CLEAR)
+        min(MARGIN * max(range_e / max(b, nearby - range_e, 1e-300), 1), CLEAR)
         if equal < 3
         else CLEAR
     )
-    if fades and equal < 0.2 * len(samples):
+    if fades and equal < 3:
         ringing *= np.clip(TRUST / 4 * range_e / max(nearby, 1e-300) - 1, 0, 1)
     room = max(2 * (abs(goal - extreme) - ringing * range_e), 0)
     rise = ROOM * nearby
@@ -35,30 +37,34 @@ def limited(plain, c, e, b, nearby, samples, trust, recovered, range_e, fades):
     start = np.clip(inside, plain - pull, plain + pull)
 
     # Size
-    opposed = recovered * (goal - start) < 0 and e > b
-    least, b, change = b, max(b, nearby - e), goal - start
-    reach = max(
-        SLOPE * b * (np.sqrt(trust * b / max(e, 1e-300)) - 1), 2 * (abs(change) - CLEAR * e), 0
-    )
-    reach = min(reach, PEAK * least**2 / e) if opposed else reach
+    least, b, change, e = b, max(b, nearby - e), goal - start, max(e, 1e-300)
+    reach = SLOPE * b * (np.sqrt(trust * b / e) - 1)
+    if recovered is not None:
+        reach = min(reach, SLOPE * b * b / e + MARGIN * max(recovered * np.sign(change), -least))
+    reach = max(reach, 2 * (abs(change) - CLEAR * e), 0)
+    reach = min(reach, (MARGIN * change) ** 2 / e)
     value = start + np.clip(change, -reach, reach)
     return np.clip(value, min(floor, start), max(ceiling, start))
 
 
 def recovered(problem, point, u):
-    """The error of P1 at a point, by the least-squares gradients at its cell's vertices."""
-    graph, (cells, x, basis), total = problem.graph, problem.points[:3], 0
-    for node, vertex, weight in zip(
-        graph.cell_nodes[cells[point]], graph.cell_vertices[cells[point]], basis[point]
-    ):
-        star = graph.stars.items[slice(*graph.stars.starts[vertex : vertex + 2])]
-        gradient = np.linalg.lstsq(graph.x[star] - graph.x[node], u[star] - u[node])[0]
-        total += weight * gradient @ (x[point] - graph.x[node]) / 2
+    """The error of P1 at a point, by the lesser curvature seen from the ends of each edge."""
+    graph, (cells, _, basis), total = problem.graph, problem.points, 0
+    nodes, gradients = graph.cell_nodes[cells[point]], []
+    for node, vertex in zip(nodes, graph.cell_vertices[cells[point]]):
+        star = np.setdiff1d(graph.stars.items[slice(*graph.stars.starts[vertex : vertex + 2])], node)
+        edges = graph.x[star] - graph.x[node]
+        lengths = np.linalg.norm(edges, axis=1)
+        gradients.append(np.linalg.lstsq(edges / lengths[:, None], (u[star] - u[node]) / lengths)[0])
+    for i, j in itertools.combinations(range(len(nodes)), 2):
+        edge, rise = graph.x[nodes[j]] - graph.x[nodes[i]], u[nodes[j]] - u[nodes[i]]
+        curvature = np.median([rise - gradients[i] @ edge, gradients[j] @ edge - rise, 0])
+        total -= basis[point, i] * basis[point, j] * curvature
     return total
 
 
 FIELDS = {
-    "smooth": lambda x: ripple(2 * x),
+    "smooth": lambda x: ripple(3 * x),
     "jump": lambda x: 0.3 * ripple(x) + cliff(x),
     "front": lambda x: 1 + np.tanh(25 * (x[0] + 0.3 * x[1] - 0.6)),
     "noise": lambda x: ripple(x) + 0.05 * np.sin(777 * x[0] + 555 * x[1] ** 2),
@@ -82,20 +88,20 @@ def test_the_kernels_follow_the_rules(cell, element, name, monkeypatch):
     nnt.interpolate_nonmatching(field(b, element), field(a, element, FIELDS[name]))
 
     found, expected = [], []
-    for plain, problem, sites, kind, state, (smoothness,), _, first, end, _ in calls:
+    for plain, problem, sites, kind, state, (smoothness,), first, end, _ in calls:
         graph, samples = problem.graph, problem.patches.samples
         known = np.where(smoothness < 0, np.inf, smoothness)
         for p in range(first, end):
             values = state.table[samples.items[slice(*samples.starts[p : p + 2])], 0]
-            for at in range(*sites.members.starts[p : p + 2]):
+            for at in state.doubtful[sites.members.starts[p] : state.stops[p]]:
                 vertices, point = graph.cell_vertices[sites.cells[at]], sites.members.items[at]
-                if not state.doubtful[at] or graph.on_boundary[vertices].any():
+                if graph.on_boundary[vertices].any():
                     continue
                 touching = graph.cell_vertices[graph.cells.expand(vertices)[1]]
                 nearby = smoothness[touching].max(1)
                 nearby, c = nearby[nearby >= 0].min(), state.fitted.corrections[at, 0]
                 e, b, start = state.errors[at, 0], known[vertices].min(), plain[point, 0]
-                second = recovered(problem, point, state.table[:, 0]) if element == P1 else 0
+                second = recovered(problem, point, state.table[:, 0]) if element == P1 else None
                 value = limited(
                     start,
                     c,
@@ -110,7 +116,7 @@ def test_the_kernels_follow_the_rules(cell, element, name, monkeypatch):
                 )
                 equal = np.count_nonzero(abs(values - start) <= 1e-8 * np.ptp(values))
                 whole = not (np.array([start, values.min(), values.max()]) % 1).any()
-                keeps = element == DG0 and (whole or (equal >= 3 and PEAK * e > b))
+                keeps = element == DG0 and (whole or (equal >= 3 and MARGIN * e > b))
                 expected.append(start if keeps else value)
                 found.append(state.values[point, 0])
     assert WORLD.allreduce(len(found)) > 0

@@ -9,6 +9,9 @@ import numpy as np
 from dolfinx_nntransfer.jit import helper
 from dolfinx_nntransfer.rbf.tile import COLUMNS, ROWS, eliminate
 
+# Up to this many right-hand sides are solved faster one by one than in a tile.
+_FEW = 2
+
 
 def padded(n: int) -> int:
     """The size of a matrix, and the length of a work row, for ``n`` samples."""
@@ -51,6 +54,15 @@ def substitute(factor: np.ndarray, n: int, rows: np.ndarray, count: int, backwar
     """Replace each of the first ``count`` rows b by R^-T b, or by R^-1 b if ``backward``."""
     width, size = factor.shape[1], (n + ROWS - 1) & -ROWS
     start = size * width
+    if backward and count <= _FEW:
+        for i in range(n - 1, -1, -1):
+            line, inverse = factor[np.uint64(i)], 1 / factor[i, i]
+            for c in range(count):
+                total = 0.0
+                for j in range(np.uint64(i + 1), np.uint64(n)):
+                    total += line[j] * rows[c, j]
+                rows[c, i] = (rows[c, i] - total) * inverse
+        return
     for first in range(0, count, COLUMNS):
         columns = min(COLUMNS, count - first)
         spare = factor[size:].flat

@@ -2,9 +2,14 @@
 
 Each sample z_j carries one unit
 
-    k(z, z_j) = exp(-r^2) + a exp(-6 r^2) + 10 (1 + z.z_j)^3,    r = |z - z_j|,
+    k(z, z_j) = g + a g^6 + 10 (1 + z.z_j)^3,
 
 in a frame that maps the patch into the unit ball. The output weights solve (K + ridge I) w = u.
+The Gaussian g = exp(-|z - z_j|^2) is taken as
+
+    g = (q(z.z_j)^2 / (q(z.z) q(z_j.z_j)))^8,    q(d) = 1 + d / 8 + d^2 / 128.
+
+That is within 2% of it on the ball, as positive definite, and takes less than half the time.
 """
 
 from typing import NamedTuple
@@ -41,6 +46,18 @@ def gaussian(r2: float) -> float:
 
 
 @helper
+def _series(product: float) -> float:
+    return 1 + product * (1 / 8 + product * (1 / 128))
+
+
+@helper
+def normalise(z: np.ndarray, n: int) -> None:
+    """Set ``z[3, :n]`` to q(|z|^2)^(-1/2), for the points ``z[:3, :n]``."""
+    for j in range(n):
+        z[3, j] = 1 / np.sqrt(_series(z[0, j] ** 2 + z[1, j] ** 2 + z[2, j] ** 2))
+
+
+@helper
 def unit_row(
     point: tuple[float, float, float],
     z: np.ndarray,
@@ -49,13 +66,22 @@ def unit_row(
     narrow: float,
     row: np.ndarray,
 ) -> None:
-    """``row[j] = k(point, z[:, j])`` for start <= j < stop, and on to multiples of 8 each way."""
+    """``row[j] = k(point, z[:3, j])`` for start <= j < stop, and on to multiples of 8 each way.
+
+    ``z``, (4, n), is as `normalise` leaves it.
+    """
     p0, p1, p2 = point
+    own = 1 / np.sqrt(_series(p0 * p0 + p1 * p1 + p2 * p2))
     for j in range(np.uint64(start & -8), np.uint64((stop + 7) & -8)):
-        z0, z1, z2 = z[0, j], z[1, j], z[2, j]
-        wide = gaussian((p0 - z0) ** 2 + (p1 - z1) ** 2 + (p2 - z2) ** 2)
-        cubic = (1 + p0 * z0 + p1 * z1 + p2 * z2) ** 3
-        row[j] = wide + narrow * wide**NARROW_POWER + CUBIC * cubic
+        product = p0 * z[0, j] + p1 * z[1, j] + p2 * z[2, j]
+        wide = (_series(product) * (own * z[3, j])) ** 16
+        row[j] = wide + narrow * wide**NARROW_POWER + CUBIC * (1 + product) ** 3
+
+
+@helper
+def own_unit(point: tuple[float, float, float], narrow: float) -> float:
+    """k(point, point)."""
+    return 1 + narrow + CUBIC * (1 + point[0] ** 2 + point[1] ** 2 + point[2] ** 2) ** 3
 
 
 @helper

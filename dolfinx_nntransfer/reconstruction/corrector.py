@@ -7,13 +7,14 @@ from mpi4py import MPI
 import numpy as np
 import scipy.sparse
 
-from dolfinx_nntransfer.geometry.adjacency import AdjacencyList, concatenate
+from dolfinx_nntransfer.geometry.adjacency import concatenate
 from dolfinx_nntransfer.geometry.placement import Placement
 from dolfinx_nntransfer.parallel.exchange import Exchange
 from dolfinx_nntransfer.parallel.threads import in_parts, in_threads
 from dolfinx_nntransfer.rbf.network import UNITS, Units
 from dolfinx_nntransfer.reconstruction import limiter
 from dolfinx_nntransfer.reconstruction.definite import keep_definite
+from dolfinx_nntransfer.reconstruction.estimates import estimate, sum_up
 from dolfinx_nntransfer.reconstruction.fits import Fitted, Network, Points, Problem, fit_once
 from dolfinx_nntransfer.reconstruction.graph import create_graph, find_seeds
 from dolfinx_nntransfer.reconstruction.kinks import refit_sides
@@ -23,7 +24,8 @@ from dolfinx_nntransfer.reconstruction.patches import (
     grow_patches,
     patch_sizes,
 )
-from dolfinx_nntransfer.reconstruction.relations import find_relations
+from dolfinx_nntransfer.reconstruction.relations import Relations, find_relations
+from dolfinx_nntransfer.reconstruction.screening import cluster_ends, gauge, pass_clear
 from dolfinx_nntransfer.reconstruction.sites import Sites, assign, create_sites
 from dolfinx_nntransfer.reconstruction.smoothness import Smoothness, measure_jumps
 from dolfinx_nntransfer.reconstruction.subdomain import create_subdomain
@@ -125,6 +127,8 @@ class Corrector:
         self._problem = Problem(graph, patches, self._sites.members, points, source.network(damped))
         self._weights = Weights(self._problem) if store else None
         self._element = limiter.Element.create(basis, pointwise)
+        self._ends = cluster_ends(patches)
+        self._at_ends = np.unique(self._ends).astype(np.int64)
 
     def nodes(self) -> np.ndarray:
         """The nodes whose values it may read, in the reconstruction's index map."""
@@ -153,38 +157,51 @@ class Corrector:
         graph, plain = problem.graph, values.copy() if tensors else values
         relations = find_relations(problem.patches, table, fitted)
         relations.impose(sites.members, fitted.corrections)
+        errors, least, largest = np.empty((3, *fitted.corrections.shape))
         state = limiter.Limiting(
             table=table,
             fitted=fitted,
             values=values,
-            doubtful=np.empty(len(sites.cells), bool),
-            errors=np.empty_like(fitted.corrections),
+            clear=np.empty(len(sites.cells), bool),
+            doubtful=np.empty(len(sites.cells), np.uint32),
+            stops=np.empty(count, np.int64),
+            errors=errors,
+            least=least,
+            largest=largest,
+            groups=relations.groups,
             jumps=measure_jumps(graph, table, self._element.coincides),
             totals=np.empty((count, columns, 2)),
         )
-        given, needed = (graph, sites, self._element, state), np.zeros(len(graph.keys), bool)
-        seconds = 1e-8 * fitted.corrections.size / max(count, 1)
-        in_threads(
-            lambda first, end: limiter.pass_clear(*given, first, end, needed), count, seconds
-        )
-
-        vertices = graph.neighbours.union(np.flatnonzero(needed), len(needed))
-        smoothness = self._smoothness(table, vertices)
-        if refit_sides(problem, sites, self._element.degree, state, smoothness, self._roughness):
-            relations.impose(sites.members, fitted.corrections)
-
+        ends, needed = self._ends, np.zeros(len(graph.keys), bool)
+        given = graph, sites, self._element, state, ends, self._smoothness(table, self._at_ends)
+        seconds = 5e-9 * fitted.corrections.size / max(count, 1)
+        in_threads(lambda first, end: pass_clear(*given, first, end, needed), count, seconds)
+        if len(vertices := needed.nonzero()[0]):
+            self._limit_doubtful(state, relations, graph.neighbours.union(vertices, len(needed)))
         samples = problem.patches.samples
-
-        def run(first: int, end: int) -> None:
-            work = np.empty((7, columns))
-            limiter.limit_doubtful(
-                problem, *given[1:], smoothness, relations.groups, first, end, work
-            )
-
-        in_threads(run, count, 4 * seconds * len(vertices) / max(len(needed), 1))
         for tensor in tensors:
             keep_definite(samples, sites.members, table, tensor, relations.groups, plain, values)
         return sum_up(state.totals, fitted.ranges)
+
+    def _limit_doubtful(
+        self, state: limiter.Limiting, relations: Relations, vertices: np.ndarray
+    ) -> None:
+        """Gauge the doubtful sites by the stars of ``vertices``, split at kinks, and limit."""
+        problem, sites, element = self._problem, self._sites, self._element
+        smoothness, (count, columns) = (
+            self._smoothness(state.table, vertices),
+            state.totals.shape[:2],
+        )
+        marks = np.zeros((columns, len(sites.cells)), bool), np.zeros((columns, count), bool)
+        if gauge(problem.graph, sites, state, smoothness, *marks):
+            if refit_sides(problem, element.degree, state, *marks, self._roughness):
+                relations.impose(sites.members, state.fitted.corrections)
+
+        def run(first: int, end: int) -> None:
+            work = np.empty((14, columns + 4))
+            limiter.limit_doubtful(problem, sites, element, state, smoothness, first, end, work)
+
+        in_threads(run, count, 1e-7 * columns * len(vertices) / count)
 
     def estimate(self, fitted: Fitted) -> np.ndarray:
         """What `limit` returns, for corrections that are added whole."""
@@ -223,18 +240,3 @@ def nodes_read(problem: Problem) -> np.ndarray:
     for _ in range(2):
         vertices = graph.neighbours.union(vertices, len(graph.keys))
     return graph.stars.union(vertices, len(graph.x))
-
-
-def estimate(fitted: Fitted, members: AdjacencyList) -> np.ndarray:
-    """The totals of `Corrector.limit`, for corrections that are added whole."""
-    extents, totals = np.diff(fitted.ranges)[..., 0], np.zeros_like(fitted.ranges)
-    shares = np.minimum(fitted.errors, extents) / extents.clip(1e-300)
-    totals[..., 1] = np.diff(members.starts)[:, None] * shares.clip(0) ** 2
-    return sum_up(totals, fitted.ranges)
-
-
-def sum_up(totals: np.ndarray, ranges: np.ndarray) -> np.ndarray:
-    """From each patch's totals, (patches, columns, 2), to those of `Corrector.limit`."""
-    sums = np.empty((2, totals.shape[1]))
-    limiter.sum_up(totals, ranges, sums)
-    return sums

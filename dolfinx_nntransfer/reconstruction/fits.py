@@ -16,13 +16,13 @@ from typing import NamedTuple
 import numpy as np
 
 from dolfinx_nntransfer.geometry.adjacency import AdjacencyList, length, span
-from dolfinx_nntransfer.geometry.vectors import Vector, add, dot, project, row, subtract
+from dolfinx_nntransfer.geometry.vectors import Vector, add, dot, row, subtract
 from dolfinx_nntransfer.jit import helper, kernel
 from dolfinx_nntransfer.parallel.threads import in_threads
-from dolfinx_nntransfer.rbf.cholesky import create_matrix, padded, substitute
+from dolfinx_nntransfer.rbf.cholesky import create_matrix, padded
 from dolfinx_nntransfer.rbf.frame import detrend, enclose, flatten, in_frame, stretch, trend_weights
-from dolfinx_nntransfer.rbf.network import factorise, unit_row
-from dolfinx_nntransfer.reconstruction.checks import CHECKS, create_checks, put_spikes_last
+from dolfinx_nntransfer.rbf.network import factorise, normalise, own_unit, unit_row
+from dolfinx_nntransfer.reconstruction.checks import CHECKS, order_samples, solve_and_check
 from dolfinx_nntransfer.reconstruction.graph import Graph
 from dolfinx_nntransfer.reconstruction.patches import ASPECT, Patches
 from dolfinx_nntransfer.reconstruction.polynomials import gather
@@ -44,9 +44,7 @@ class Network(NamedTuple):
     ridge: float
     residual: float
     thin: float  # See `trend_weights`.
-    irregular: float = (
-        0.0  # The share that the ridge rises by for each unit of `_valence_variance`.
-    )
+    irregular: float  # The share that the ridge rises by for each unit of `_valence_variance`.
 
 
 class Points(NamedTuple):
@@ -84,19 +82,18 @@ def create_fitted(problem: Problem, columns: int) -> Fitted:
 
 
 class Work(NamedTuple):
-    """One thread's space for one patch of n samples. `prepare` fills all but the last three."""
+    """One thread's space for one patch of n samples. `prepare` fills it, up to the probes' rows."""
 
     nodes: np.ndarray  # (n,) the samples, in the order of the factor.
     slots: np.ndarray  # The inverse of `nodes`, by coincident dof.
     x: np.ndarray  # (3, n)
-    z: np.ndarray  # (3, n): the samples in the frame.
+    z: np.ndarray  # (4, n): the samples in the frame; see `normalise`.
     frame: np.ndarray
     ridge: np.ndarray  # The patch's own, and that times the residual.
     factor: np.ndarray  # (n, n)
-    checks: np.ndarray  # (checks, n); see `create_checks`.
-    normals: np.ndarray  # (checks, 3)
+    priors: np.ndarray  # (CHECKS,): k(x, x) of the probes.
+    rows: np.ndarray  # (CHECKS + right-hand sides, n), first k(x) of the probes.
     own: np.ndarray  # The slots of the nodes of one point's cell.
-    rows: np.ndarray  # (right-hand sides, n)
     row: np.ndarray  # (n,)
 
 
@@ -107,14 +104,13 @@ def create_work(problem: Problem, rows: int) -> Work:
         nodes=np.empty(width, np.int32),
         slots=np.empty(len(problem.graph.x), np.int32),
         x=np.empty((3, width)),
-        z=np.zeros((3, width)),
+        z=np.zeros((4, width)),
         frame=np.empty((7, 3)),
         ridge=np.empty(2),
         factor=create_matrix(width),
-        checks=np.empty((CHECKS[problem.network.dim], width)),
-        normals=np.empty((CHECKS[problem.network.dim], 3)),
+        priors=np.empty(CHECKS),
+        rows=np.empty((CHECKS + rows, width)),
         own=np.empty(problem.graph.cell_nodes.shape[1], np.int32),
-        rows=np.empty((rows, width)),
         row=np.empty(width),
     )
 
@@ -135,50 +131,26 @@ def prepare(problem: Problem, p: int, work: Work) -> bool:
     n = length(patches.samples, p)
     if n <= network.dim + 1:
         return False
-    spikes = put_spikes_last(patches, p, network.dim, work.nodes)
+    order_samples(patches, p, work.nodes)
     for i in range(n):
         work.slots[graph.coincident[work.nodes[i]]] = i
     gather(graph.x, work.nodes, 0, n, work.x)
     shape_frame(problem, p, work.frame)
     enclose(work.x, n, work.z, work.frame)
     vertices = patches.vertices.items[patches.vertices.starts[p] : patches.vertices.starts[p + 1]]
-    one_layer = network.dim == network.gdim
-    for vertex in vertices:
-        one_layer &= graph.on_boundary[vertex]
+    one_layer = patches.thin[p] and network.dim == network.gdim
     if one_layer:
         flatten(work.z, n, work.frame)
     work.ridge[0] = network.ridge * (1 + network.irregular * _valence_variance(graph, vertices))
     # A flattened network cannot stand in for the element across the wall.
     work.ridge[1] = work.ridge[0] * (1.0 if one_layer else network.residual)
-    if not factorise(work.z, n, network.narrow, work.ridge[0], work.factor):
-        return False
-    prepare_checks(problem, p, spikes, work, None)
-    return True
-
-
-@helper
-def prepare_checks(
-    problem: Problem, p: int, spikes: int, work: Work, levels: np.ndarray | None
-) -> None:
-    """`create_checks` for patch p, once the rest of ``work`` is filled."""
-    graph, patches, network = problem.graph, problem.patches, problem.network
-    n = length(patches.samples, p)
-    vertices = patches.vertices.items[patches.vertices.starts[p] : patches.vertices.starts[p + 1]]
-    seed = _coarsest(graph, patches.vertices, p, work.frame)
-    create_checks(
-        graph,
-        seed,
-        vertices,
-        network.dim,
-        work.frame,
-        work.z,
-        n,
-        work.factor,
-        spikes,
-        work.normals,
-        work.checks,
-        levels,
-    )
+    normalise(work.z, n)
+    for k in range(CHECKS):
+        x = row(patches.probes[p], k)
+        z = in_frame(work.frame, x[0], x[1], x[2])
+        unit_row(z, work.z, 0, n, network.narrow, work.rows[k])
+        work.priors[k] = own_unit(z, network.narrow)
+    return factorise(work.z, n, network.narrow, work.ridge[0], work.factor)
 
 
 @helper
@@ -214,26 +186,6 @@ def shape_frame(problem: Problem, p: int, frame: np.ndarray) -> None:
     for a in range(3):
         moments[0, a], moments[1, a], moments[2, a] = m0[a], m1[a], m2[a]
     stretch(problem.network.dim, ASPECT, frame)
-
-
-@helper
-def _coarsest(graph: Graph, vertices: AdjacencyList, p: int, frame: np.ndarray) -> int:
-    """Among the first vertices of patch p, one with long edges in the frame, where fits err.
-
-    An earlier vertex is kept unless a later one is clearly coarser, so that rounding breaks no tie.
-    """
-    best, longest, axes = 0, 0.0, (row(frame, 0), row(frame, 1), row(frame, 2))
-    for at in range(
-        vertices.starts[p], min(vertices.starts[p + 1], vertices.starts[p] + 2 * _SHAPING)
-    ):
-        vertex, squares = np.int64(vertices.items[at]), 0.0
-        for place in span(graph.neighbours, vertex):
-            other = np.int64(graph.neighbours.items[place])
-            d = project(axes, subtract(row(graph.vertex_x, other), row(graph.vertex_x, vertex)))
-            squares += dot(d, d) / length(graph.neighbours, vertex)
-        if squares > 1.3 * longest:
-            best, longest = int(vertex), squares
-    return best
 
 
 @helper
@@ -294,7 +246,7 @@ def fit_once(problem: Problem, table: np.ndarray) -> Fitted:
 
     def run(first: int, end: int) -> None:
         work = create_work(problem, columns)
-        rests, slopes = np.empty_like(work.rows), np.empty((columns, 3))
+        rests, slopes = np.empty_like(work.rows[CHECKS:]), np.empty((columns, 3))
         _fit_once(problem, table, first, end, work, rests, slopes, fitted)
 
     on_patches(problem, run)
@@ -316,13 +268,13 @@ def _fit_once(
 
     ``rests``, (columns, n), and ``slopes``, (columns, 3), are work space.
     """
-    samples, columns, weights = problem.patches.samples, table.shape[1], work.rows
+    samples, columns, weights = problem.patches.samples, table.shape[1], work.rows[CHECKS:]
     for p in range(first, end):
         n, ready = length(samples, p), prepare(problem, p, work)
         nodes = work.nodes[:n] if ready else samples.items[samples.starts[p] :][:n]
         for c in range(columns):
             centre(table, c, nodes, rests[c], fitted.ranges[p, c])
-            fitted.errors[p, c] = 0.0 if ready else np.inf
+            fitted.errors[p, c] = np.inf
         if not ready:
             continue
         scales = trend_weights(work.z, n, problem.network.thin)
@@ -330,14 +282,7 @@ def _fit_once(
             detrend(work.z, n, scales, rests[c], slopes[c])
             for i in range(n):
                 weights[c, i] = rests[c, i]
-        substitute(work.factor, n, weights, columns, False)
-        for c in range(columns):
-            for check in work.checks:
-                total = 0.0
-                for i in range(n):
-                    total += check[i] * weights[c, i]
-                fitted.errors[p, c] = max(fitted.errors[p, c], abs(total))
-        substitute(work.factor, n, weights, columns, True)
+        solve_and_check(work.factor, n, work.priors, work.rows, fitted.errors[p])
 
         for at in span(problem.members, p):
             point = np.int64(problem.members.items[at])

@@ -4,9 +4,12 @@ A kink that the mesh follows spoils only the stars of the vertices on it. Such a
 its smoothness indicator, scaled for the size of its star, stands out in its patch. The other
 vertices fall into connected *sides*, and the stars of a side sample one smooth field, up to and
 including the kink. A side's network replaces the patch's only if its checks come out better.
+
+Roughness that lies on no line is a *spot*: a crack tip, a point load. No side avoids it, and the
+network errs there far more than its indicator, which speaks for the whole patch.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,22 +17,24 @@ from dolfinx_nntransfer.geometry.adjacency import AdjacencyList, create_lists, l
 from dolfinx_nntransfer.jit import helper, kernel
 from dolfinx_nntransfer.reconstruction.fits import Problem, fit_once
 from dolfinx_nntransfer.reconstruction.graph import Graph
-from dolfinx_nntransfer.reconstruction.limiter import Limiting
-from dolfinx_nntransfer.reconstruction.patches import Patches
-from dolfinx_nntransfer.reconstruction.sites import Sites
-from dolfinx_nntransfer.reconstruction.smoothness import Smoothness, least_and_largest
+from dolfinx_nntransfer.reconstruction.limiter import CLEAR, Limiting
+from dolfinx_nntransfer.reconstruction.patches import Patches, create_patches, place_probes
+from dolfinx_nntransfer.reconstruction.screening import EXACT
+from dolfinx_nntransfer.reconstruction.smoothness import Smoothness
 
-# Kinks are sought where the network's error indicator is this share of the element's.
-_SUSPECT = 0.5
-# A patch is split if its roughest vertex is this many times the median. Less finds weaker kinks.
-_STANDS_OUT = 2.5
+# By dimension, a patch is split if its roughest vertex is this many times the median. Less finds
+# weaker kinks, and more that are none.
+_STANDS_OUT = (0.0, 2.2, 2.2, 1.8)
 # Vertices are rough from this far between the two, in logarithms: less leaks less through a kink's
 # weak spots, and leaves smaller sides.
-_ROUGH_FROM = 0.4
-# A side's network is taken if its error indicator is below this share of the patch's.
-_BETTER = 0.5
-# Shares below this are rounding in an ill-conditioned fit.
-_EXACT = 1e-9
+_ROUGH_FROM = 1 / 3
+# A side's network is taken if its error indicator is below this share of the patch's. It need only
+# be below the patch's if the two networks differ by the second figure times as much.
+_BETTER, _APART = 0.5, 4.0
+# The roughness is a spot if it is spread over less than this share of a line across the patch.
+_SPOT = 0.8
+# There e counts this many times: more rings less at a singular point, and rounds a cone's tip more.
+_AT_A_SPOT = 8.0
 # Marks for vertices that belong to no side.
 _ELSEWHERE, _FREE, _ROUGH = -1, -2, -3
 
@@ -51,76 +56,56 @@ class _Sides(NamedTuple):
 
 def refit_sides(
     problem: Problem,
-    sites: Sites,
     degree: int,
     state: Limiting,
-    smoothness: np.ndarray,
+    wanted: np.ndarray,
+    suspects: np.ndarray,
     roughness: Smoothness,
 ) -> bool:
-    """Replace the corrections and errors of doubtful sites beside kinks; say if there were any.
+    """Replace the corrections and errors of sites beside kinks; say if there were any.
 
-    Only sites are looked at where the network's error indicator nears the element's, from
-    ``smoothness``, (columns, vertices). ``roughness`` measures the stars of their patches.
+    ``wanted`` and ``suspects`` are those of `gauge`. ``roughness`` measures the stars.
     """
     graph, patches = problem.graph, problem.patches
-    wanted = np.zeros(state.errors.shape[::-1], bool)
-    suspects = np.zeros(state.fitted.errors.shape[::-1], bool)
-    if not _suspect(graph, sites, state, smoothness, wanted, suspects):
-        return False
     vertices = patches.vertices.union(np.flatnonzero(suspects.any(0)), len(graph.keys))
     misfits, found = roughness(state.table, vertices), False
     misfits[:, vertices] /= roughness.radii.take(vertices) ** (degree + 1)
     for c in np.flatnonzero(suspects.any(1)):
-        sides = _find_sides(problem, np.flatnonzero(suspects[c]), wanted[c], misfits[c])
-        if not len(places := sides.sites.items):
-            continue
-        members = sides.sites._replace(items=sites.members.items.take(places))
-        split = problem._replace(patches=sides.patches, members=members)
-        fitted = fit_once(split, np.ascontiguousarray(state.table[:, c : c + 1]))
-        errors = fitted.errors[:, 0].repeat(np.diff(members.starts))
-        better = errors < _BETTER * state.errors[places, c]
-        state.errors[places[better], c] = errors[better]
-        state.fitted.corrections[places[better], c] = fitted.corrections[better, 0]
-        found = True
+        spots = np.zeros(wanted.shape[1], bool)
+        sides = _find_sides(problem, np.flatnonzero(suspects[c]), wanted[c], misfits[c], spots)
+        if degree < 3:  # Higher degrees amplify a spike unless the network damps it.
+            state.errors[spots, c] *= _AT_A_SPOT
+        if len(sides.sites.items):
+            _replace(problem, sides, state, c)
+            found = True
     return found
 
 
-@kernel
-def _suspect(
-    graph: Graph,
-    sites: Sites,
-    state: Limiting,
-    smoothness: np.ndarray,
-    wanted: np.ndarray,
-    suspects: np.ndarray,
-) -> bool:
-    """Mark where e nears b: in (columns, sites) and (columns, patches). Say if there is any."""
-    found = False
-    for p in range(suspects.shape[1]):
-        for at in span(sites.members, p):
-            if not state.doubtful[at] or state.errors[at, 0] == np.inf:
-                continue
-            for c in range(len(wanted)):
-                least, largest = least_and_largest(graph, np.int64(sites.cells[at]), smoothness[c])
-                extent = state.fitted.ranges[p, c, 1] - state.fitted.ranges[p, c, 0]
-                if max(_SUSPECT * (least + largest) / 2, _EXACT * extent) < state.errors[at, c]:
-                    wanted[c, at] = suspects[c, p] = found = True
-    return found
+def _replace(problem: Problem, sides: _Sides, state: Limiting, c: int) -> None:
+    """Fit the sides to column c, and take their corrections where they are better."""
+    places, whole = sides.sites.items, state.fitted
+    members = sides.sites._replace(items=problem.members.items.take(places))
+    split = problem._replace(patches=sides.patches, members=members)
+    fitted = fit_once(split, np.ascontiguousarray(state.table[:, c : c + 1]))
+    errors = fitted.errors[:, 0].repeat(np.diff(members.starts))
+    before = whole.errors[problem.members.starts.searchsorted(places, "right") - 1, c]
+    apart = abs(fitted.corrections[:, 0] - whole.corrections[places, c])
+    better = errors < np.clip(apart / _APART, _BETTER * before, before)
+    better &= apart < CLEAR * before  # Or it is the side's network that swings.
+    state.errors[places[better], c] = errors[better]
+    whole.corrections[places[better], c] = fitted.corrections[better, 0]
 
 
 def _find_sides(
-    problem: Problem, chosen: np.ndarray, wanted: np.ndarray, misfits: np.ndarray
+    problem: Problem, chosen: np.ndarray, wanted: np.ndarray, misfits: np.ndarray, spots: np.ndarray
 ) -> _Sides:
     """The sides of the chosen patches that hold a wanted site."""
     graph, patches = problem.graph, problem.patches
     count, sizes = int(np.count_nonzero(wanted)), np.diff(patches.vertices.starts)[chosen]
     # There is room for the worst case; pages that are not written cost nothing.
     most = np.minimum(sizes, np.diff(problem.members.starts)[chosen])
-    samples = create_lists(count, most @ np.diff(patches.samples.starts)[chosen])
-    sides = _Sides(
-        Patches(samples, np.empty(count, np.int32), create_lists(count, sizes.sum())),
-        create_lists(count, count),
-    )
+    samples = most @ np.diff(patches.samples.starts)[chosen]
+    sides = _Sides(create_patches(count, samples, sizes.sum()), create_lists(count, count))
     work = _Work(
         roughness=np.empty((2, sizes.max())),
         labels=np.full(len(graph.keys), _ELSEWHERE, np.int32),
@@ -128,12 +113,17 @@ def _find_sides(
         marks=np.full(len(graph.x), -1, np.int32),
         nodes=np.empty(len(graph.x), np.int32),
     )
-    count = _split(problem, chosen, wanted, misfits, work, sides)
-    samples, vertices, sites = (
-        AdjacencyList(starts[: count + 1], items[: starts[count]])
-        for starts, items in (sides.patches.samples, sides.patches.vertices, sides.sites)
+    count = _split(problem, chosen, wanted, misfits, work, sides, spots)
+    return _Sides(
+        Patches(*(_head(part, count) for part in sides.patches)), _head(sides.sites, count)
     )
-    return _Sides(Patches(samples, sides.patches.inner[:count], vertices), sites)
+
+
+def _head(part: Any, count: int) -> Any:
+    """The first rows of an array, or the first of some lists."""
+    if isinstance(part, AdjacencyList):
+        return AdjacencyList(part.starts[: count + 1], part.items[: part.starts[count]])
+    return part[:count]
 
 
 @kernel
@@ -144,8 +134,12 @@ def _split(
     misfits: np.ndarray,
     work: _Work,
     sides: _Sides,
+    spots: np.ndarray,
 ) -> int:
-    """Append the sides of the chosen patches to ``sides``; return how many there are."""
+    """Append the sides of the chosen patches to ``sides``; return how many there are.
+
+    Wanted sites at a spot are marked in ``spots``, (sites,).
+    """
     graph, lists, count, label = problem.graph, problem.patches.vertices, 0, 0
     for p in chosen:
         vertices, top = lists.items[lists.starts[p] : lists.starts[p + 1]], 0.0
@@ -153,12 +147,16 @@ def _split(
             value = misfits[vertices[k]]
             work.roughness[0, k] = work.roughness[1, k] = value
             top = max(top, value)
-        median = max(_median(work.roughness[1], len(vertices)), _EXACT * top)
-        if not top > _STANDS_OUT * median:
+        median = max(_median(work.roughness[1], len(vertices)), EXACT * top)
+        if not top > _STANDS_OUT[problem.network.dim] * median:
             continue
         threshold = median * (top / median) ** _ROUGH_FROM
         for k in range(len(vertices)):
             work.labels[vertices[k]] = _ROUGH if work.roughness[0, k] > threshold else _FREE
+        if _is_spot(work.roughness[0], len(vertices), median, top, problem.network.dim):
+            for at in span(problem.members, p):
+                for vertex in graph.cell_vertices[problem.points.cells[problem.members.items[at]]]:
+                    spots[at] |= wanted[at] and work.labels[vertex] == _ROUGH
         for vertex in vertices:  # A star that is too small to tell may lie on the same kink.
             if misfits[vertex] < 0:
                 for at in span(graph.neighbours, np.int64(vertex)):
@@ -166,12 +164,22 @@ def _split(
                         work.labels[vertex] = _ELSEWHERE
         for vertex in vertices:
             if work.labels[vertex] == _FREE:
-                size = _flood(graph, np.int64(vertex), label, work)
-                count += _append(problem, p, wanted, label, size, count, work, sides)
+                _flood(graph, np.int64(vertex), label, work)
+                count += _append(problem, p, wanted, label, count, work, sides)
                 label += 1
         for vertex in vertices:
             work.labels[vertex] = _ELSEWHERE
     return count
+
+
+@helper
+def _is_spot(roughness: np.ndarray, n: int, median: float, top: float, dim: int) -> bool:
+    """From (sum r^2)^2 / sum r^4, about the number of vertices with an excess r over the median."""
+    squares = fourths = 0.0
+    for k in range(n):
+        square = (max(roughness[k] - median, 0.0) / top) ** 2
+        squares, fourths = squares + square, fourths + square**2
+    return dim > 1 and squares**2 < _SPOT * n ** (1 / dim) * fourths
 
 
 @helper
@@ -193,8 +201,8 @@ def _median(values: np.ndarray, n: int) -> float:
 
 
 @helper
-def _flood(graph: Graph, vertex: int, label: int, work: _Work) -> int:
-    """Label the free vertices that connect to one, and list them in the queue; say how many."""
+def _flood(graph: Graph, vertex: int, label: int, work: _Work) -> None:
+    """Label the free vertices that connect to one."""
     work.queue[0], work.labels[vertex], done, size = vertex, label, 0, 1
     while done < size:
         for at in span(graph.neighbours, np.int64(work.queue[done])):
@@ -203,7 +211,6 @@ def _flood(graph: Graph, vertex: int, label: int, work: _Work) -> int:
                 work.queue[size], work.labels[other] = other, label
                 size += 1
         done += 1
-    return size
 
 
 @helper
@@ -212,12 +219,11 @@ def _append(
     p: int,
     wanted: np.ndarray,
     label: int,
-    size: int,
     s: int,
     work: _Work,
     sides: _Sides,
 ) -> bool:
-    """Make side s of the queued vertices, unless their cells hold no wanted site of patch p."""
+    """Make side s of the labelled vertices, if it is of use to a wanted site of patch p."""
     graph, whole, side = problem.graph, problem.patches, sides.patches
     end = sides.sites.starts[s]
     for at in span(problem.members, p):
@@ -232,12 +238,20 @@ def _append(
     if end == sides.sites.starts[s]:
         return False
     sides.sites.starts[s + 1] = end
-    side.vertices.starts[s + 1] = side.vertices.starts[s] + size
-    for k in range(size):
-        side.vertices.items[side.vertices.starts[s] + k] = work.queue[k]
-        for at in span(graph.stars, np.int64(work.queue[k])):
-            node = graph.stars.items[at]
-            work.marks[graph.coincident[node]], work.nodes[graph.coincident[node]] = label, node
+    end, side.clustered[s] = side.vertices.starts[s], 0
+    for k in range(length(whole.vertices, p)):
+        vertex = np.int64(whole.vertices.items[whole.vertices.starts[p] + k])
+        if work.labels[vertex] == label:
+            side.vertices.items[end] = vertex
+            side.clustered[s] += k < whole.clustered[p]
+            end += 1
+            for at in span(graph.stars, vertex):
+                node = graph.stars.items[at]
+                work.marks[graph.coincident[node]], work.nodes[graph.coincident[node]] = label, node
+    side.vertices.starts[s + 1] = end
+    side.thin[s] = whole.thin[p]
+    cluster = whole.vertices.items[whole.vertices.starts[p] :][: whole.clustered[p]]
+    place_probes(graph, cluster, work.labels, label, side.probes[s])
     end, side.inner[s] = start, 0
     for i in range(length(whole.samples, p)):
         sample = whole.samples.items[whole.samples.starts[p] + i]
@@ -246,4 +260,4 @@ def _append(
             side.inner[s] += i < whole.inner[p]
             end += 1
     side.samples.starts[s + 1] = end
-    return True
+    return end - start < length(whole.samples, p)

@@ -7,7 +7,8 @@ import scipy.sparse
 
 from dolfinx_nntransfer.geometry.adjacency import AdjacencyList
 from dolfinx_nntransfer.geometry.placement import Placement
-from dolfinx_nntransfer.reconstruction.corrector import Reconstruction, estimate, nodes_read, sum_up
+from dolfinx_nntransfer.reconstruction.corrector import Reconstruction, nodes_read
+from dolfinx_nntransfer.reconstruction.estimates import estimate, sum_up
 from dolfinx_nntransfer.reconstruction.fits import Points, Problem
 from dolfinx_nntransfer.reconstruction.moment_fits import Moments, fit_moments, store_moments
 from dolfinx_nntransfer.reconstruction.moment_limiter import limit_moments

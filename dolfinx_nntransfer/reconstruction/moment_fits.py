@@ -15,7 +15,12 @@ from dolfinx_nntransfer.geometry.vectors import dot, row, subtract
 from dolfinx_nntransfer.jit import helper, kernel
 from dolfinx_nntransfer.rbf.cholesky import cholesky, substitute
 from dolfinx_nntransfer.rbf.frame import enclose, in_frame
-from dolfinx_nntransfer.reconstruction.checks import put_spikes_last
+from dolfinx_nntransfer.reconstruction.checks import (
+    CHECKS,
+    order_samples,
+    probes_to_checks,
+    solve_and_check,
+)
 from dolfinx_nntransfer.reconstruction.fits import (
     BATCH,
     REACH2,
@@ -26,7 +31,6 @@ from dolfinx_nntransfer.reconstruction.fits import (
     create_work,
     load,
     on_patches,
-    prepare_checks,
     shape_frame,
 )
 from dolfinx_nntransfer.reconstruction.moment_polynomials import (
@@ -42,6 +46,7 @@ from dolfinx_nntransfer.reconstruction.moment_units import (
     assemble,
     create_units,
     gather,
+    own_unit,
     unit_rows,
 )
 from dolfinx_nntransfer.reconstruction.weights import Blocks
@@ -76,7 +81,7 @@ def _prepare(problem: Problem, moments: Moments, p: int, work: Work, space: _Spa
     n = length(problem.patches.samples, p)
     if n <= moments.trend.size:
         return False
-    spikes = put_spikes_last(problem.patches, p, problem.network.dim, work.nodes)
+    order_samples(problem.patches, p, work.nodes)
     for i in range(n):
         work.slots[work.nodes[i]] = i
     nodes, units = work.nodes[:n], space.units
@@ -96,14 +101,18 @@ def _prepare(problem: Problem, moments: Moments, p: int, work: Work, space: _Spa
     orthonormal_fields(
         moments.trend, moments.functionals, work.nodes[:n], work.frame, space.terms, space.trend
     )
-    constants = len(moments.trend.directions)
-    for i in range(n):  # The checks' steps are in a direction that no mesh favours.
-        x = row(problem.graph.x, work.nodes[i])
-        work.z[0, i], work.z[1, i], work.z[2, i] = in_frame(work.frame, x[0], x[1], x[2])
-        work.row[i] = 0.0
-        for d in range(constants):
-            work.row[i] += np.sqrt(n) * np.cos(0.6 * d) * space.trend[d, i] / constants
-    prepare_checks(problem, p, spikes, work, work.row)
+    for k in range(CHECKS):
+        x = row(problem.patches.probes[p], k)
+        z = in_frame(work.frame, x[0], x[1], x[2])
+        unit_rows(moments.kernel, z, 0, n, units)
+        direction = moments.trend.directions[k % len(moments.trend.directions)]
+        work.priors[k] = 0.0
+        for i in range(n):
+            work.rows[k, i] = 0.0
+        for a in range(len(direction)):
+            work.priors[k] += direction[a] ** 2 * own_unit(moments.kernel, z)
+            for i in range(n):
+                work.rows[k, i] += direction[a] * units.rows[a, i]
     return True
 
 
@@ -129,7 +138,7 @@ def fit_moments(problem: Problem, moments: Moments, table: np.ndarray) -> Fitted
     def run(first: int, end: int) -> None:
         work = create_work(problem, 0)
         space = _create_space(moments, work)
-        work = work._replace(rows=np.empty((columns, space.trend.shape[1])))
+        work = work._replace(rows=np.empty((CHECKS + columns, space.trend.shape[1])))
         _fit_once(problem, moments, table, first, end, work, space, fitted)
 
     on_patches(problem, run)
@@ -149,28 +158,21 @@ def _fit_once(
 ) -> None:
     """For patches ``first`` to ``end``: w = K^-1 rest, the checks, and units . w + trend - u_h.
 
-    Each of ``work.rows`` holds one column's w, and then the coefficients of its trend.
+    After the probes', each of ``work.rows`` holds one column's w, and then the coefficients of its trend.
     """
     samples, members, points = problem.patches.samples, problem.members, problem.points
-    columns, weights, trend = table.shape[1], work.rows, moments.trend
+    columns, weights, trend = table.shape[1], work.rows[CHECKS:], moments.trend
     for p in range(first, end):
         n, ready = length(samples, p), _prepare(problem, moments, p, work, space)
         nodes = work.nodes[:n] if ready else samples.items[samples.starts[p] :][:n]
         for c in range(columns):
             load(table, c, nodes, weights[c], fitted.ranges[p, c])
-            fitted.errors[p, c] = 0.0 if ready else np.inf
+            fitted.errors[p, c] = np.inf
         if not ready:
             continue
         for c in range(columns):
             take_out(space.trend, trend.size, n, trend.coefficients, weights[c])
-        substitute(work.factor, n, weights, columns, False)
-        for c in range(columns):
-            for check in work.checks:
-                total = 0.0
-                for i in range(n):
-                    total += check[i] * weights[c, i]
-                fitted.errors[p, c] = max(fitted.errors[p, c], abs(total))
-        substitute(work.factor, n, weights, columns, True)
+        solve_and_check(work.factor, n, work.priors, work.rows, fitted.errors[p])
 
         for at in range(members.starts[p], members.starts[p + 1], len(space.units.rows)):
             point = np.int64(members.items[at])
@@ -220,9 +222,11 @@ def _store(
         for m in range(linear):
             for i in range(n):
                 block[m * width + i] = trend[m, i]
-        substitute(work.factor, n, work.checks, blocks.checks, True)
-        for k in range(blocks.checks):
-            _write(work.checks[k], n, trend, block, width, linear + k)
+        substitute(work.factor, n, rows, CHECKS, False)
+        probes_to_checks(work.priors, rows, n)
+        substitute(work.factor, n, rows, CHECKS, True)
+        for k in range(CHECKS):
+            _write(rows[k], n, trend, block, width, linear + k)
 
         step = len(rows) // values * values
         for batch in range(members.starts[p], members.starts[p + 1], step):
@@ -247,7 +251,7 @@ def _store(
                     node = problem.graph.cell_nodes[points.cells[point], j]
                     rows[r, work.slots[node]] -= points.basis[point, j]
                 if reached[r]:
-                    k = linear + blocks.checks + batch + r - members.starts[p]
+                    k = linear + CHECKS + batch + r - members.starts[p]
                     _write(rows[r], n, trend, block, width, k)
 
 

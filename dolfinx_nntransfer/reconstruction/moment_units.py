@@ -136,6 +136,13 @@ def unit_rows(kernel: Kernel, z: Vector, start: int, n: int, units: Units) -> No
 
 
 @helper
+def own_unit(kernel: Kernel, z: Vector) -> float:
+    """k(z, z)."""
+    d = 1 + dot(z, z)
+    return 1 + kernel.narrow + (kernel.quadratic + kernel.cubic * d) * d * d
+
+
+@helper
 def assemble(
     kernel: Kernel,
     counts: np.ndarray,

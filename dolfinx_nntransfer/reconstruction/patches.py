@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dolfinx_nntransfer.geometry.adjacency import AdjacencyList, create_lists, span
+from dolfinx_nntransfer.geometry.adjacency import AdjacencyList, create_lists, length, span
 from dolfinx_nntransfer.geometry.keys import fraction, mix
 from dolfinx_nntransfer.jit import helper, kernel
 from dolfinx_nntransfer.rbf.frame import covariance, in_frame, stretch
@@ -59,6 +59,10 @@ _CLUMPED_DAMPING, _CLUMPED_SAMPLES = (10.0, 300.0), {"least": 224, "most": 336}
 ASPECT = 3.0
 # A cluster whose own cells have more samples than this gets no network.
 _LARGEST = 1000
+# Of each patch. More make its error indicator vary less by chance, and are slower to reuse.
+PROBES = 8
+# Stands for all labels in `place_probes`.
+ANY = -1
 # Cells per vertex of a typical mesh, by (dimension, vertices per cell); else one.
 _CELLS_PER_VERTEX = {(2, 3): 2, (3, 4): 6, (3, 5): 3, (3, 6): 2}
 # Likewise the edges that are not facets.
@@ -70,7 +74,22 @@ class Patches(NamedTuple):
 
     samples: AdjacencyList
     inner: np.ndarray  # How many samples lie in the cells of the cluster.
-    vertices: AdjacencyList  # Those whose stars were sampled.
+    vertices: AdjacencyList  # Those whose stars were sampled,
+    clustered: np.ndarray  # and how many of them are the cluster's.
+    probes: np.ndarray  # (patches, PROBES, 3): points in the cluster's cells, for `checks`.
+    thin: np.ndarray  # Whether all its vertices are on the boundary, as in a wall of one cell.
+
+
+def create_patches(count: int, samples: int, vertices: int) -> Patches:
+    """Room for some patches, with so many samples and vertices in all."""
+    return Patches(
+        samples=create_lists(count, samples),
+        inner=np.empty(count, np.int32),
+        vertices=create_lists(count, vertices),
+        clustered=np.empty(count, np.int32),
+        probes=np.empty((count, PROBES, 3)),
+        thin=np.empty(count, bool),
+    )
 
 
 def patch_sizes(mesh: MeshArrays, basis: Basis) -> Sizes:
@@ -107,8 +126,8 @@ def grow_patches(
     """The patch of each seed."""
     count, needed = len(seeds), (len(seeds) * sizes.most, len(seeds) * sizes.least)
     while True:
-        samples, vertices = (create_lists(count, capacity) for capacity in needed)
-        patches = Patches(samples, np.empty(count, np.int32), vertices)
+        patches = create_patches(count, *needed)
+        samples, vertices = patches.samples, patches.vertices
         work = _Work(
             np.full(len(graph.keys), -1, np.int32),
             np.full(len(graph.x), -1, np.int32),
@@ -181,6 +200,8 @@ def _grow(
     for p in range(len(seeds)):
         seed = np.int64(seeds[p])
         start, stop = 0, _flood(graph.neighbours, seed_keys, seed, work.seen_vertices, vertices)
+        patches.clustered[p] = stop
+        place_probes(graph, vertices[:stop], work.seen_vertices, ANY, patches.probes[p])
         n = before = inner = layer = 0
         while True:
             before = n
@@ -192,7 +213,9 @@ def _grow(
                     work.seen_nodes[node] = seed
             inner, layer = inner if layer else n, layer + 1
             floor = min(int(sizes.rim * inner), _LARGEST)
-            if n >= max(sizes.least if layer > 1 else sizes.most, floor) or layer == sizes.layers:
+            enough = max(sizes.least if layer > 1 else sizes.most, floor)
+            full = n >= enough or layer == sizes.layers
+            if full and layer > 1:
                 break
             start, end = start, stop
             for k in range(start, end):
@@ -202,12 +225,40 @@ def _grow(
                     stop += work.seen_vertices[other] != seed
                     work.seen_vertices[other] = seed
             start = end
+            if full:  # The sides of a kink need all vertices of the cluster's cells.
+                break
         wanted = max(sizes.least if layer > 2 else sizes.most, floor)
         if layer > 1 and n > wanted:
             n = _keep_nearest(graph, seed, inner, before, n, wanted, dim, work)
-        patches.inner[p] = inner
+        patches.inner[p], patches.thin[p] = inner, True
+        for vertex in vertices[:stop]:
+            patches.thin[p] &= graph.on_boundary[vertex]
         _append(patches.samples, p, nodes, n if n <= _LARGEST else 0)
         _append(patches.vertices, p, vertices, stop)
+
+
+@helper
+def place_probes(
+    graph: Graph, cluster: np.ndarray, labels: np.ndarray, label: int, probes: np.ndarray
+) -> None:
+    """Spread ``probes``, (PROBES, 3), over the edges from a cluster to vertices with a label."""
+    for k in range(PROBES):
+        place, other = (2 * k + 1) * len(cluster) // (2 * PROBES), -1
+        for step in range(len(cluster)):
+            vertex = np.int64(cluster[(place + step) % len(cluster)])
+            key, count = mix(graph.keys[vertex] + np.uint64(k)), length(graph.neighbours, vertex)
+            for turn in range(count):
+                at = graph.neighbours.starts[vertex] + (int(fraction(key) * count) + turn) % count
+                end = np.int64(graph.neighbours.items[at])
+                if end != vertex and (label == ANY or labels[end] == label):
+                    other = end
+                    break
+            if other >= 0:
+                break
+        share = 0.2 + 0.6 * fraction(mix(key)) if other >= 0 else 0.0
+        for a in range(3):
+            start = graph.vertex_x[vertex, a]
+            probes[k, a] = start + share * (graph.vertex_x[other, a] - start)
 
 
 @helper

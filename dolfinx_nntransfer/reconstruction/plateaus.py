@@ -10,8 +10,6 @@ from dolfinx_nntransfer.reconstruction.graph import Graph
 _LEVEL = 1e-8
 # Two samples may be equal by symmetry; this many are so on purpose, or lie in one row of a grid.
 SHARED = 3
-# This share of a patch is more than a row.
-PLATEAU = 0.2
 # From here on, every number in single precision is whole.
 _LARGEST_LABEL = 2.0**23
 

@@ -10,12 +10,15 @@ from dolfinx_nntransfer.reconstruction.fits import Problem
 
 @helper
 def recovered_error(
-    problem: Problem, masks: np.ndarray, point: int, table: np.ndarray, c: int
+    problem: Problem, masks: np.ndarray, point: int, table: np.ndarray, c: int, work: np.ndarray
 ) -> float:
-    """u - u_h at a point, as sum_j b_j g_j . (x - x_j) / 2, for column c of (nodes, columns).
+    """u - u_h at a point, as -sum_{i < j} b_i b_j k_ij, for column c of (nodes, columns).
 
-    Here g_j is the least-squares gradient on the star of node j, which lies on the vertex that
-    ``masks[j]`` names. This is only of second order, but so local that its sign can be relied on.
+    Seen from node i, the curvature towards node j is u_j - u_i - g_i . (x_j - x_i), with g_i the
+    weighted least-squares gradient on its star. Of the two views, k_ij is the one nearer to zero,
+    or zero if their signs differ: so a kink or a cusp at one end counts for nothing. A node on the
+    boundary is blind across it, and defers to an inner one. Node j lies on the vertex that
+    ``masks[j]`` names, and ``work`` is (nodes per cell, 4).
     """
     graph, points, total = problem.graph, problem.points, 0.0
     cell = points.cells[point]
@@ -23,14 +26,25 @@ def recovered_error(
         node, corner = graph.cell_nodes[cell, j], 0
         while masks[j] >> corner + 1:
             corner += 1
+        vertex = np.int64(graph.cell_vertices[cell, corner])
         m0 = m1 = m2 = right = (0.0, 0.0, 0.0)
-        for at in span(graph.stars, np.int64(graph.cell_vertices[cell, corner])):
+        for at in span(graph.stars, vertex):
             other = graph.stars.items[at]
             d = subtract(row(graph.x, other), row(graph.x, node))
-            m0, m1, m2 = add(m0, d[0], d), add(m1, d[1], d), add(m2, d[2], d)
-            right = add(right, table[other, c] - table[node, c], d)
-        gradient = project(dual((m0, m1, m2), problem.network.dim), right)
-        total += points.basis[point, j] * dot(
-            gradient, subtract(row(points.x, point), row(graph.x, node))
-        )
-    return total / 2
+            w = 1 / dot(d, d) if graph.coincident[other] != graph.coincident[node] else 0.0
+            m0, m1, m2 = add(m0, w * d[0], d), add(m1, w * d[1], d), add(m2, w * d[2], d)
+            right = add(right, w * (table[other, c] - table[node, c]), d)
+        work[j, 0], work[j, 1], work[j, 2] = project(dual((m0, m1, m2), problem.network.dim), right)
+        work[j, 3] = graph.on_boundary[vertex]
+        for i in range(j):
+            first = graph.cell_nodes[cell, i]
+            d, rise = (
+                subtract(row(graph.x, node), row(graph.x, first)),
+                table[node, c] - table[first, c],
+            )
+            one, two = rise - dot(row(work, i), d), dot(row(work, j), d) - rise
+            curvature = min(max(min(one, two), 0.0), max(one, two))
+            if work[i, 3] != work[j, 3]:
+                curvature = two if work[i, 3] else one
+            total -= points.basis[point, i] * points.basis[point, j] * curvature
+    return total

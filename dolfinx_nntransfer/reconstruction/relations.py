@@ -122,6 +122,15 @@ def _precision(table: np.ndarray, c: int, nodes: np.ndarray) -> float:
 
 
 @helper
+def is_related(groups: np.ndarray, c: int) -> bool:
+    """Whether another column has the label of column c."""
+    together = 0
+    for group in groups:
+        together += group == groups[c]
+    return together > 1
+
+
+@helper
 def _join(groups: np.ndarray, a: int, b: int) -> None:
     """Give the columns of one group the label of another."""
     kept, gone = groups[a], groups[b]

@@ -20,7 +20,7 @@ from dolfinx_nntransfer.jit import helper, kernel, prefetch
 from dolfinx_nntransfer.parallel.threads import in_threads
 from dolfinx_nntransfer.rbf.cholesky import substitute
 from dolfinx_nntransfer.rbf.frame import trend_weights
-from dolfinx_nntransfer.reconstruction.checks import CHECKS
+from dolfinx_nntransfer.reconstruction.checks import CHECKS, probes_to_checks
 from dolfinx_nntransfer.reconstruction.fits import (
     BATCH,
     Fitted,
@@ -46,7 +46,6 @@ class Blocks(NamedTuple):
     members: AdjacencyList
     centred: bool  # Whether the samples' mean is taken out, as no row holds the constant.
     linear: int
-    checks: int
     starts: np.ndarray
     widths: np.ndarray  # 0 for a patch without a network.
     data: np.ndarray
@@ -67,7 +66,7 @@ class Weights:
         samples, network = problem.patches.samples, problem.network
         linear, write = moments or (network.gdim, functools.partial(_store_values, problem))
         widths = (np.diff(samples.starts) + max(linear, 3) + 7) & -8
-        rows = linear + CHECKS[network.dim] + np.diff(problem.members.starts)
+        rows = linear + CHECKS + np.diff(problem.members.starts)
         starts = np.concatenate([[0], (rows * widths).cumsum()])
         self._problem, self._widest = problem, int(widths.max(initial=0))
         self._blocks = Blocks(
@@ -75,7 +74,6 @@ class Weights:
             members=problem.members,
             centred=moments is None,
             linear=linear,
-            checks=CHECKS[network.dim],
             starts=starts,
             widths=widths,
             data=np.zeros(starts[-1], np.float32),
@@ -132,7 +130,7 @@ class Weights:
 def _store_values(problem: Problem, first: int, end: int, blocks: Blocks) -> None:
     offsets = np.empty((BATCH, 4))
     own = np.empty((BATCH, problem.graph.cell_nodes.shape[1]), np.int32)
-    _store(problem, first, end, create_work(problem, BATCH), offsets, own, blocks)
+    _store(problem, first, end, create_work(problem, BATCH - CHECKS), offsets, own, blocks)
 
 
 @kernel
@@ -163,22 +161,21 @@ def _store(
             for i in range(n):
                 block[m * width + i] = np.sqrt(scales[m]) * z[m, i]
 
-        total, base = blocks.checks + length(members, p), members.starts[p] - blocks.checks
+        total, base = CHECKS + length(members, p), members.starts[p] - CHECKS
         for batch in range(0, total, len(rows)):
-            count, checks = min(len(rows), total - batch), max(blocks.checks - batch, 0)
+            count, checks = min(len(rows), total - batch), max(CHECKS - batch, 0)
             for r in range(count):
                 reached, offset = True, (0.0, 0.0, 0.0)
-                if r < checks:
-                    for i in range(n):
-                        rows[r, i] = work.checks[r, i]
-                else:
+                if r >= checks:
                     point = np.int64(members.items[base + batch + r])
                     reached, offset = features(problem, point, n, work, rows[r])
                     for j in range(len(work.own)):
                         own[r, j] = work.own[j]
                 offsets[r, 0], offsets[r, 1], offsets[r, 2] = offset
                 offsets[r, 3] = reached
-            substitute(work.factor, n, rows[checks:], count - checks, False)
+            substitute(work.factor, n, rows, count, False)
+            if checks:
+                probes_to_checks(work.priors, rows, n)
             substitute(work.factor, n, rows, count, True)
             for r in range(count):
                 if not offsets[r, 3]:
@@ -236,16 +233,16 @@ def _apply(
             inverse = 1 / scale
             for i in range(width):
                 single[i] = values[i] * inverse
-            for k in range(blocks.checks + length(blocks.members, p)):
+            for k in range(CHECKS + length(blocks.members, p)):
                 total, line = np.float32(0), block[(blocks.linear + k) * width :]
                 for i in range(0, 0 if c else width, 16):
                     prefetch(line, _AHEAD + i)
                 for i in range(width):
                     total += line[i] * single[i]
-                if k < blocks.checks:
+                if k < CHECKS:
                     error = max(error, scale * abs(total))
                 else:
-                    at = blocks.members.starts[p] + k - blocks.checks
+                    at = blocks.members.starts[p] + k - CHECKS
                     correction = scale * total
                     for m in range(blocks.answers.shape[1]):
                         correction += blocks.answers[at, m] * values[np.uint64(n + m)]
@@ -256,7 +253,7 @@ def _apply(
 @helper
 def _add_row(blocks: Blocks, p: int, at: int, factor: float, line: np.ndarray) -> None:
     """Add ``factor`` times the stored row of member ``at`` of patch p to ``line``."""
-    k = blocks.linear + blocks.checks + np.int64(at) - blocks.members.starts[p]
+    k = blocks.linear + CHECKS + np.int64(at) - blocks.members.starts[p]
     stored = blocks.data[blocks.starts[p] + k * blocks.widths[p] :]
     for i in range(blocks.widths[p]):
         line[i] += factor * stored[i]

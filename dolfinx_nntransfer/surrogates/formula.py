@@ -37,8 +37,8 @@ from dolfinx_nntransfer.geometry.vectors import (
     subtract,
 )
 from dolfinx_nntransfer.jit import helper, kernel
-from dolfinx_nntransfer.rbf.frame import in_frame
 from dolfinx_nntransfer.rbf.network import gaussian
+from dolfinx_nntransfer.rbf.frame import in_frame
 from dolfinx_nntransfer.surrogates.neighbors import norm2
 
 
@@ -147,6 +147,13 @@ def _limit(
 
 
 @helper
+def smooth_unit(z: Vector, center: Vector, narrow: float, rate: float, cubic: float) -> float:
+    """The unit of `rbf.network` with exact Gaussians, which saved weights rely on."""
+    r2 = dot(subtract(z, center), subtract(z, center))
+    return gaussian(r2) + narrow * gaussian(rate * r2) + cubic * (1 + dot(z, center)) ** 3
+
+
+@helper
 def rough_unit(t: float) -> tuple[float, float]:
     """(1 + t) exp(-t), and its derivative by -t^2 / 2."""
     return (1 + t) * gaussian(t), gaussian(t)
@@ -161,8 +168,7 @@ def _units(patches: Patches, p: int, c: int, z: Vector, gradient: bool, rows: np
     units = range(np.uint64(centers.shape[1]))  # Loops with one store and no branch vectorise.
     for j in units:
         center = scale(size, (centers[0, j], centers[1, j], centers[2, j]))
-        r2, linear = dot(subtract(z, center), subtract(z, center)), 1 + dot(z, center)
-        rows[0, j] = gaussian(r2) + narrow * gaussian(rate * r2) + cubic * linear**3
+        rows[0, j] = smooth_unit(z, center, narrow, rate, cubic)
     if roughness:
         for j in units:
             offset = add(z, -size, (centers[0, j], centers[1, j], centers[2, j]))

@@ -28,9 +28,9 @@ from dolfinx_nntransfer.rbf.cholesky import (
     solve_rows,
 )
 from dolfinx_nntransfer.rbf.frame import covariance, detrend, enclose, stretch, trend_weights
-from dolfinx_nntransfer.rbf.network import CUBIC, NARROW_POWER, unit_row
+from dolfinx_nntransfer.rbf.network import CUBIC, NARROW_POWER
 from dolfinx_nntransfer.surrogates.blend import Blend
-from dolfinx_nntransfer.surrogates.formula import Patches, rough_unit
+from dolfinx_nntransfer.surrogates.formula import Patches, rough_unit, smooth_unit
 from dolfinx_nntransfer.surrogates.neighbors import Sites
 from dolfinx_nntransfer.surrogates.patches import Cover, create_cover, fills_space
 from dolfinx_nntransfer.surrogates.spacings import axis_stretch
@@ -296,7 +296,10 @@ def _factorise(z: np.ndarray, n: int, step: int, work: _Work) -> bool:
             for i in range(n):
                 work.scaled[a, i] = size * z[a, i]
         for i in range(n):
-            unit_row(row(work.scaled.T, i), work.scaled, i, n, _NARROW, work.smooth[i])
+            point, scaled, smooth = row(work.scaled.T, i), work.scaled, work.smooth[i]
+            for j in range(np.uint64(i & -8), np.uint64((n + 7) & -8)):
+                center = scaled[0, j], scaled[1, j], scaled[2, j]
+                smooth[j] = smooth_unit(point, center, _NARROW, NARROW_POWER, CUBIC)
     if roughness and not _LADDER[step - 1, 1]:
         for i in range(n):
             point, scaled, rough = row(work.scaled.T, i), work.scaled, work.rough[i]
