@@ -11,11 +11,12 @@ from dolfinx_nntransfer.reconstruction import limiter
 from dolfinx_nntransfer.reconstruction.limiter import CLEAR, MARGIN, ROOM, SLOPE, TRUST
 
 
-def limited(plain, c, e, b, nearby, samples, trust, recovered, range_e, fades):
+def limited(plain, c, e, b, nearby, samples, trust, recovered, patch_e, fades, degree):
     """One value, away from the boundary, from u_h, c, e, b and the samples of its patch."""
     low, high, goal = samples.min(), samples.max(), plain + c
 
     # Range
+    range_e = patch_e if degree < 2 else e
     extreme = np.clip(goal, low, high)
     equal = np.count_nonzero(abs(samples - extreme) <= 1e-8 * (high - low))
     ringing = (
@@ -37,10 +38,10 @@ def limited(plain, c, e, b, nearby, samples, trust, recovered, range_e, fades):
     start = np.clip(inside, plain - pull, plain + pull)
 
     # Size
-    least, b, change, e = b, max(b, nearby - e), goal - start, max(e, 1e-300)
+    least, b, change, e = b, max(b, nearby - max(e, patch_e)), goal - start, max(e, 1e-300)
     reach = SLOPE * b * (np.sqrt(trust * b / e) - 1)
     if recovered is not None:
-        reach = min(reach, SLOPE * b * b / e + MARGIN * max(recovered * np.sign(change), -least))
+        reach = min(reach, SLOPE * b * b / e + 2 * max(recovered * np.sign(change), -least))
     reach = max(reach, 2 * (abs(change) - CLEAR * e), 0)
     reach = min(reach, (MARGIN * change) ** 2 / e)
     value = start + np.clip(change, -reach, reach)
@@ -52,10 +53,14 @@ def recovered(problem, point, u):
     graph, (cells, _, basis), total = problem.graph, problem.points, 0
     nodes, gradients = graph.cell_nodes[cells[point]], []
     for node, vertex in zip(nodes, graph.cell_vertices[cells[point]]):
-        star = np.setdiff1d(graph.stars.items[slice(*graph.stars.starts[vertex : vertex + 2])], node)
+        star = np.setdiff1d(
+            graph.stars.items[slice(*graph.stars.starts[vertex : vertex + 2])], node
+        )
         edges = graph.x[star] - graph.x[node]
         lengths = np.linalg.norm(edges, axis=1)
-        gradients.append(np.linalg.lstsq(edges / lengths[:, None], (u[star] - u[node]) / lengths)[0])
+        gradients.append(
+            np.linalg.lstsq(edges / lengths[:, None], (u[star] - u[node]) / lengths)[0]
+        )
     for i, j in itertools.combinations(range(len(nodes)), 2):
         edge, rise = graph.x[nodes[j]] - graph.x[nodes[i]], u[nodes[j]] - u[nodes[i]]
         curvature = np.median([rise - gradients[i] @ edge, gradients[j] @ edge - rise, 0])
@@ -111,8 +116,9 @@ def test_the_kernels_follow_the_rules(cell, element, name, monkeypatch):
                     values,
                     kind.trust,
                     second,
-                    e if element == P2 else state.fitted.errors[p, 0],
+                    state.fitted.errors[p, 0],
                     kind.fades,
+                    kind.degree,
                 )
                 equal = np.count_nonzero(abs(values - start) <= 1e-8 * np.ptp(values))
                 whole = not (np.array([start, values.min(), values.max()]) % 1).any()

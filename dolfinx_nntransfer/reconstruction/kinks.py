@@ -31,8 +31,9 @@ _ROUGH_FROM = 1 / 3
 # A side's network is taken if its error indicator is below this share of the patch's. It need only
 # be below the patch's if the two networks differ by the second figure times as much.
 _BETTER, _APART = 0.5, 4.0
-# The roughness is a spot if it is spread over less than this share of a line across the patch.
-_SPOT = 0.8
+# The roughness is a spot if it is spread over less than this share of a line across the patch, and
+# is this many times the median, as noise seldom is.
+_SPOT, _SHARP = 0.8, 5.0
 # There e counts this many times: more rings less at a singular point, and rounds a cone's tip more.
 _AT_A_SPOT = 8.0
 # Marks for vertices that belong to no side.
@@ -76,12 +77,12 @@ def refit_sides(
         if degree < 3:  # Higher degrees amplify a spike unless the network damps it.
             state.errors[spots, c] *= _AT_A_SPOT
         if len(sides.sites.items):
-            _replace(problem, sides, state, c)
+            _take_better(problem, sides, state, c)
             found = True
     return found
 
 
-def _replace(problem: Problem, sides: _Sides, state: Limiting, c: int) -> None:
+def _take_better(problem: Problem, sides: _Sides, state: Limiting, c: int) -> None:
     """Fit the sides to column c, and take their corrections where they are better."""
     places, whole = sides.sites.items, state.fitted
     members = sides.sites._replace(items=problem.members.items.take(places))
@@ -91,7 +92,8 @@ def _replace(problem: Problem, sides: _Sides, state: Limiting, c: int) -> None:
     before = whole.errors[problem.members.starts.searchsorted(places, "right") - 1, c]
     apart = abs(fitted.corrections[:, 0] - whole.corrections[places, c])
     better = errors < np.clip(apart / _APART, _BETTER * before, before)
-    better &= apart < CLEAR * before  # Or it is the side's network that swings.
+    # A small side may swing far more than it says.
+    better &= abs(fitted.corrections[:, 0]) < abs(whole.corrections[places, c]) + CLEAR * before
     state.errors[places[better], c] = errors[better]
     whole.corrections[places[better], c] = fitted.corrections[better, 0]
 
@@ -179,7 +181,7 @@ def _is_spot(roughness: np.ndarray, n: int, median: float, top: float, dim: int)
     for k in range(n):
         square = (max(roughness[k] - median, 0.0) / top) ** 2
         squares, fourths = squares + square, fourths + square**2
-    return dim > 1 and squares**2 < _SPOT * n ** (1 / dim) * fourths
+    return dim > 1 and top > _SHARP * median and squares**2 < _SPOT * n ** (1 / dim) * fourths
 
 
 @helper

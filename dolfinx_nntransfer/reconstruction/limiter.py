@@ -5,8 +5,8 @@ least at the cell's vertices, which a kink along its faces does not reach. docs/
 reason for each rule, and tests/test_limiter_rules.py states them in NumPy.
 
 1. Size: |c| <= SLOPE b (sqrt(trust b / e) - 1). For linear elements, c also goes no further than
-   SLOPE b^2 / e beyond MARGIN times the estimate of `recovery`. At an inflection, the least
-   indicator nearby, less e, stands in for b. Twice what c exceeds CLEAR e by passes anyway, and
+   SLOPE b^2 / e beyond twice the estimate of `recovery`. At an inflection, the least
+   indicator nearby, less the patch's e, stands in for b. Twice what c exceeds CLEAR e by passes anyway, and
    c fades out below e / MARGIN^2.
 2. Range: a value leaves its patch's range by at most twice its excess over what may be ringing, and
    goes at most ROOM nearby indicators further than u_h. It keeps a sign that all samples have.
@@ -183,13 +183,13 @@ def limit_doubtful(
                 most = abs(change) * min(MARGIN**2 * abs(change) / error, 1.0)
                 proven = 2 * (abs(change) - CLEAR * error)
                 reach, spare = _reach(element.trust, least, error, checked)
-                if max(min(reach, spare - MARGIN * least), proven) < most:
-                    b = least_nearby(graph, cell, smoothness[c]) - error
+                if max(min(reach, spare - 2 * least), proven) < most:
+                    b = least_nearby(graph, cell, smoothness[c]) - max(error, state.fitted.errors[p, c])
                     if least < b < np.inf:
                         reach, spare = _reach(element.trust, b, error, checked)
-                    if spare - MARGIN * least < min(most, reach):
+                    if spare - 2 * least < min(most, reach):
                         second = recovered_error(problem, element.masks, point, table, c, gradients)
-                        reach = min(reach, spare + MARGIN * max(second * np.sign(change), -least))
+                        reach = min(reach, spare + 2 * max(second * np.sign(change), -least))
                 reach = _clip(max(reach, proven), 0.0, most)
                 value = start + _clip(change, -reach, reach)
                 value = _clip(value, min(floors[c], start), max(ceilings[c], start))
@@ -238,24 +238,22 @@ def _allowed(point: _Point, room: float, rise: float) -> tuple[float, float]:
 def _pulled(point: _Point, floor: float, ceiling: float, trust: float, beyond: bool) -> float:
     """Rule 2: u_h, pulled towards the allowed range."""
     plain, goal, error, least, low, high = point
+    if beyond:  # There u_h amplifies noise, so the network overrules it where they disagree.
+        slack = max(2 * error - abs(plain - goal), 0.0)
+        return _clip(_clip(plain, goal - slack, goal + slack), floor, ceiling)
     pull = trust * least
     if not (plain < 0 <= low or plain > 0 >= high):
         # It rings only beside a jump, where neither is e lost in the range nor b in e.
         pull = TRUST * least * min(TRUST * least / max(error, 1e-300), 1.0)
         pull = min(pull, error * (trust * CLEAR * error / max(high - low, 1e-300)) ** 2)
-    pulled = _clip(_clip(plain, floor, ceiling), plain - pull, plain + pull)
-    if not beyond:
-        return pulled
-    # There u_h amplifies noise, so the network overrules it where they disagree.
-    slack = max(2 * error - abs(plain - goal), 0.0)
-    return _clip(_clip(plain, goal - slack, goal + slack), min(floor, pulled), max(ceiling, pulled))
+    return _clip(_clip(plain, floor, ceiling), plain - pull, plain + pull)
 
 
 @helper
 def _reach(trust: float, b: float, error: float, checked: bool) -> tuple[float, float]:
     """Rule 1: the largest correction, and how far it may go beyond the recovered estimate."""
     ratio = min(b / error, 1 / ROUNDING)
-    return SLOPE * b * (np.sqrt(trust * ratio) - 1), SLOPE * b * ratio if checked else np.inf
+    return SLOPE * b * (np.sqrt(trust * ratio) - 1), SLOPE * b * ratio * max(ratio, 1.0) if checked else np.inf
 
 
 @helper

@@ -158,7 +158,7 @@ def _fit_once(
 ) -> None:
     """For patches ``first`` to ``end``: w = K^-1 rest, the checks, and units . w + trend - u_h.
 
-    After the probes', each of ``work.rows`` holds one column's w, and then the coefficients of its trend.
+    After the probes', each of ``work.rows`` holds one column's w, then its trend's coefficients.
     """
     samples, members, points = problem.patches.samples, problem.members, problem.points
     columns, weights, trend = table.shape[1], work.rows[CHECKS:], moments.trend

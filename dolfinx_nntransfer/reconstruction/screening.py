@@ -1,7 +1,7 @@
 """Passing the corrections that need no limiter, and gauging the others.
 
-A correction is *clear* if it stays in its patch's range and changes no constant, and either it is
-above 2 CLEAR e, or its patch is *resolved*: e is below b / TRUST at both ends of the cluster.
+A patch is *resolved* if e is below b / TRUST at both ends of its cluster. There a correction is
+*clear* if it stays in the patch's range and changes no constant.
 """
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from dolfinx_nntransfer.geometry.adjacency import span
 from dolfinx_nntransfer.jit import kernel
 from dolfinx_nntransfer.reconstruction.graph import Graph
-from dolfinx_nntransfer.reconstruction.limiter import CLEAR, ROUNDING, TRUST, Element, Limiting
+from dolfinx_nntransfer.reconstruction.limiter import ROUNDING, TRUST, Element, Limiting
 from dolfinx_nntransfer.reconstruction.patches import Patches
 from dolfinx_nntransfer.reconstruction.plateaus import boundary_level, is_label
 from dolfinx_nntransfer.reconstruction.relations import is_related
@@ -52,14 +52,12 @@ def pass_clear(
         for c in range(columns):
             low, high, error = ranges[p, c, 0], ranges[p, c, 1], errors[p, c]
             least = min(smoothness[c, ends[p, 0]], smoothness[c, ends[p, 1]])
-            proof = 2 * CLEAR / TRUST * least
             for at in span(sites.members, p):
                 plain, change = values[np.uint32(sites.members.items[at]), c], corrections[at, c]
                 cell, doubt = np.int64(sites.cells[at]), error
                 if element.coincides:
                     doubt = max(doubt, element.distrust * largest_jump(graph, cell, state.jumps, c))
-                clear = max(abs(change), proof) >= 2 * CLEAR * doubt
-                clear |= abs(change) <= ROUNDING * (high - low)
+                clear = TRUST * doubt <= least or abs(change) <= ROUNDING * (high - low)
                 clear &= (low <= plain + change) & (plain + change <= high) | (low == high) & (
                     not change
                 )
@@ -106,7 +104,7 @@ def gauge(
 ) -> bool:
     """Set e and b of the doubtful sites, and say if any is unresolved, as beside a kink.
 
-    There e is above the cell's largest indicator over TRUST. Such sites are marked in ``wanted``,
+    There e is above b / TRUST. Such sites are marked in ``wanted``,
     (columns, sites), and their patches in ``suspects``, (columns, patches).
     """
     found = False
@@ -118,6 +116,6 @@ def gauge(
                 state.errors[at, c], state.least[at, c] = error, least
                 state.largest[at, c] = largest
                 extent = state.fitted.ranges[p, c, 1] - state.fitted.ranges[p, c, 0]
-                if max(largest / TRUST, EXACT * extent) < error:
+                if max(least / TRUST, EXACT * extent) < error:
                     wanted[c, at] = suspects[c, p] = found = True
     return found

@@ -37,8 +37,8 @@ from dolfinx_nntransfer.geometry.vectors import (
     subtract,
 )
 from dolfinx_nntransfer.jit import helper, kernel
-from dolfinx_nntransfer.rbf.network import gaussian
 from dolfinx_nntransfer.rbf.frame import in_frame
+from dolfinx_nntransfer.rbf.network import gaussian
 from dolfinx_nntransfer.surrogates.neighbors import norm2
 
 
