@@ -5,8 +5,8 @@ its smoothness indicator, scaled for the size of its star, stands out in its pat
 vertices fall into connected *sides*, and the stars of a side sample one smooth field, up to and
 including the kink. A side's network replaces the patch's only if its checks come out better.
 
-Roughness that lies on no line is a *spot*: a crack tip, a point load. No side avoids it, and the
-network errs there far more than its indicator, which speaks for the whole patch.
+Roughness that lies on no line is a *spot*: a crack tip, a point load, noise. A side holds it at its
+rim, and may amplify it. The patch's network errs there far more than its indicator says.
 """
 
 from typing import Any, NamedTuple
@@ -31,11 +31,11 @@ _ROUGH_FROM = 1 / 3
 # A side's network is taken if its error indicator is below this share of the patch's. It need only
 # be below the patch's if the two networks differ by the second figure times as much.
 _BETTER, _APART = 0.5, 4.0
-# The roughness is a spot if it is spread over less than this share of a line across the patch, and
-# is this many times the median, as noise seldom is.
-_SPOT, _SHARP = 0.8, 5.0
-# There e counts this many times: more rings less at a singular point, and rounds a cone's tip more.
-_AT_A_SPOT = 8.0
+# The roughness is a spot if it is spread over less than this share of a line across the patch.
+_SPOT = 0.8
+# At a spot, a side of degree 2 or more must be this many times better still. If the spot is _SHARP
+# times the median, as noise seldom is, e counts as many times: more rounds a cone's tip more.
+_AT_A_SPOT, _SHARP = 8.0, 5.0
 # Marks for vertices that belong to no side.
 _ELSEWHERE, _FREE, _ROUGH = -1, -2, -3
 
@@ -72,18 +72,21 @@ def refit_sides(
     misfits, found = roughness(state.table, vertices), False
     misfits[:, vertices] /= roughness.radii.take(vertices) ** (degree + 1)
     for c in np.flatnonzero(suspects.any(1)):
-        spots = np.zeros(wanted.shape[1], bool)
+        spots = np.zeros(wanted.shape[1])
         sides = _find_sides(problem, np.flatnonzero(suspects[c]), wanted[c], misfits[c], spots)
         if degree < 3:  # Higher degrees amplify a spike unless the network damps it.
-            state.errors[spots, c] *= _AT_A_SPOT
+            state.errors[wanted[c] & (spots > _SHARP), c] *= _AT_A_SPOT
         if len(sides.sites.items):
-            _take_better(problem, sides, state, c)
+            _take_better(problem, sides, (spots > 0) & (degree > 1), state, c)
             found = True
     return found
 
 
-def _take_better(problem: Problem, sides: _Sides, state: Limiting, c: int) -> None:
-    """Fit the sides to column c, and take their corrections where they are better."""
+def _take_better(problem: Problem, sides: _Sides, wary: np.ndarray, state: Limiting, c: int) -> None:
+    """Fit the sides to column c, and take their corrections where they are better.
+
+    At the sites of the mask ``wary`` they must be far better.
+    """
     places, whole = sides.sites.items, state.fitted
     members = sides.sites._replace(items=problem.members.items.take(places))
     split = problem._replace(patches=sides.patches, members=members)
@@ -91,7 +94,8 @@ def _take_better(problem: Problem, sides: _Sides, state: Limiting, c: int) -> No
     errors = fitted.errors[:, 0].repeat(np.diff(members.starts))
     before = whole.errors[problem.members.starts.searchsorted(places, "right") - 1, c]
     apart = abs(fitted.corrections[:, 0] - whole.corrections[places, c])
-    better = errors < np.clip(apart / _APART, _BETTER * before, before)
+    needed = np.clip(apart / _APART, _BETTER * before, before)
+    better = errors < np.where(wary[places], needed / _AT_A_SPOT, needed)
     # A small side may swing far more than it says.
     better &= abs(fitted.corrections[:, 0]) < abs(whole.corrections[places, c]) + CLEAR * before
     state.errors[places[better], c] = errors[better]
@@ -140,7 +144,7 @@ def _split(
 ) -> int:
     """Append the sides of the chosen patches to ``sides``; return how many there are.
 
-    Wanted sites at a spot are marked in ``spots``, (sites,).
+    For the sites at a spot, ``spots`` gets its roughness over the median.
     """
     graph, lists, count, label = problem.graph, problem.patches.vertices, 0, 0
     for p in chosen:
@@ -158,7 +162,7 @@ def _split(
         if _is_spot(work.roughness[0], len(vertices), median, top, problem.network.dim):
             for at in span(problem.members, p):
                 for vertex in graph.cell_vertices[problem.points.cells[problem.members.items[at]]]:
-                    spots[at] |= wanted[at] and work.labels[vertex] == _ROUGH
+                    spots[at] = top / median if work.labels[vertex] == _ROUGH else spots[at]
         for vertex in vertices:  # A star that is too small to tell may lie on the same kink.
             if misfits[vertex] < 0:
                 for at in span(graph.neighbours, np.int64(vertex)):
@@ -181,7 +185,7 @@ def _is_spot(roughness: np.ndarray, n: int, median: float, top: float, dim: int)
     for k in range(n):
         square = (max(roughness[k] - median, 0.0) / top) ** 2
         squares, fourths = squares + square, fourths + square**2
-    return dim > 1 and top > _SHARP * median and squares**2 < _SPOT * n ** (1 / dim) * fourths
+    return dim > 1 and squares**2 < _SPOT * n ** (1 / dim) * fourths
 
 
 @helper

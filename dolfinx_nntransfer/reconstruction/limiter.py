@@ -5,7 +5,7 @@ least at the cell's vertices, which a kink along its faces does not reach. docs/
 reason for each rule, and tests/test_limiter_rules.py states them in NumPy.
 
 1. Size: |c| <= SLOPE b (sqrt(trust b / e) - 1). For linear elements, c also goes no further than
-   SLOPE b^2 / e beyond twice the estimate of `recovery`. At an inflection, the least
+   SLOPE b r max(r, 1), with r = b / e, beyond twice the estimate of `recovery`. At an inflection, the least
    indicator nearby, less the patch's e, stands in for b. Twice what c exceeds CLEAR e by passes anyway, and
    c fades out below e / MARGIN^2.
 2. Range: a value leaves its patch's range by at most twice its excess over what may be ringing, and
@@ -81,20 +81,21 @@ class Element(NamedTuple):
             fades=basis.reaches_vertices,
             coincides=basis.coincides,
             distrust=CLEAR if pointwise else 1.0,
-            trust=TRUST * PER_DEGREE ** _steps(degree, dim, tensor),
+            trust=_trust(degree, dim, tensor),
         )
 
 
-def _steps(degree: int, dim: int, tensor: bool) -> int:
-    """By how many steps b overstates the element's error.
+def _trust(degree: int, dim: int, tensor: bool) -> float:
+    """The e / b at which corrections end. It is lower where b overstates the element's error.
 
-    It does so more in more dimensions, and for the mixed terms that a ``tensor`` cell has exactly.
-    Plain Q2 on quadrilaterals is also steadier than a doubtful network beside a wall.
+    That is so in more dimensions, and for the mixed terms that a ``tensor`` cell has exactly.
     """
     if degree < 2:
-        return 0
-    mixed = 3 if degree == dim == 2 else math.comb(degree - 1, 2)
-    return max(dim - 1, 1) + 3 * max(degree - 4, 0) + tensor * mixed
+        return TRUST
+    if tensor and degree == dim == 2:  # Beside a wall, plain Q2 is steadier than a noisy network.
+        return 1.0
+    steps = max(dim - 1, 1) + 3 * max(degree - 4, 0) + tensor * math.comb(degree - 1, 2)
+    return TRUST * PER_DEGREE**steps
 
 
 class Limiting(NamedTuple):
