@@ -41,7 +41,10 @@ def limited(plain, c, e, b, nearby, samples, trust, recovered, patch_e, fades, d
     least, b, change, e = b, max(b, nearby - max(e, patch_e)), goal - start, max(e, 1e-300)
     reach = SLOPE * b * (np.sqrt(trust * b / e) - 1)
     if recovered is not None:
-        reach = min(reach, SLOPE * b * (b / e) * max(b / e, 1) + 2 * max(recovered * np.sign(change), -least))
+        reach = min(
+            reach,
+            SLOPE * b * (b / e) * max(b / e, 1) + 2 * max(recovered * np.sign(change), -least),
+        )
     reach = max(reach, 2 * (abs(change) - CLEAR * e), 0)
     reach = min(reach, (MARGIN * change) ** 2 / e)
     value = start + np.clip(change, -reach, reach)

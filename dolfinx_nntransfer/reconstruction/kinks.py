@@ -71,7 +71,7 @@ def refit_sides(
     vertices = patches.vertices.union(np.flatnonzero(suspects.any(0)), len(graph.keys))
     misfits, found = roughness(state.table, vertices), False
     misfits[:, vertices] /= roughness.radii.take(vertices) ** (degree + 1)
-    for c in np.flatnonzero(suspects.any(1)):
+    for c in np.flatnonzero(suspects.any(1)).tolist():
         spots = np.zeros(wanted.shape[1])
         sides = _find_sides(problem, np.flatnonzero(suspects[c]), wanted[c], misfits[c], spots)
         if degree < 3:  # Higher degrees amplify a spike unless the network damps it.
@@ -82,7 +82,9 @@ def refit_sides(
     return found
 
 
-def _take_better(problem: Problem, sides: _Sides, wary: np.ndarray, state: Limiting, c: int) -> None:
+def _take_better(
+    problem: Problem, sides: _Sides, wary: np.ndarray, state: Limiting, c: int
+) -> None:
     """Fit the sides to column c, and take their corrections where they are better.
 
     At the sites of the mask ``wary`` they must be far better.

@@ -4,10 +4,10 @@ At a point, e is the network's error indicator (`checks`), and b the element's (
 least at the cell's vertices, which a kink along its faces does not reach. docs/method.md gives the
 reason for each rule, and tests/test_limiter_rules.py states them in NumPy.
 
-1. Size: |c| <= SLOPE b (sqrt(trust b / e) - 1). For linear elements, c also goes no further than
-   SLOPE b r max(r, 1), with r = b / e, beyond twice the estimate of `recovery`. At an inflection, the least
-   indicator nearby, less the patch's e, stands in for b. Twice what c exceeds CLEAR e by passes anyway, and
-   c fades out below e / MARGIN^2.
+1. Size: with r = b / e, |c| <= SLOPE b (sqrt(trust r) - 1). For linear elements, c also goes at
+   most SLOPE b r max(r, 1) beyond twice the estimate of `recovery`. At an inflection, the least
+   indicator nearby, less the patch's e, stands in for b. Twice what c exceeds CLEAR e by passes
+   anyway, and c fades out below e / MARGIN^2.
 2. Range: a value leaves its patch's range by at most twice its excess over what may be ringing, and
    goes at most ROOM nearby indicators further than u_h. It keeps a sign that all samples have.
    Where u_h itself breaks this, beside a jump or beyond its cell, it is pulled back.
@@ -50,6 +50,8 @@ ROOM = 12.0  # How far a peak may rise, in least indicators nearby.
 MARGIN = 3.0  # An estimate may be low by this factor: more clips coarse peaks.
 CLEAR = 50.0  # No network errs by this many e: more is safer, and needs more indicators.
 
+# Beside a wall, plain Q2 on quadrilaterals is steadier than a network that errs more than it does.
+_Q2_TRUST = 1.1
 # Values that differ by less than this share are equal.
 ROUNDING = 1e-14
 
@@ -92,8 +94,8 @@ def _trust(degree: int, dim: int, tensor: bool) -> float:
     """
     if degree < 2:
         return TRUST
-    if tensor and degree == dim == 2:  # Beside a wall, plain Q2 is steadier than a noisy network.
-        return 1.0
+    if tensor and degree == dim == 2:
+        return _Q2_TRUST
     steps = max(dim - 1, 1) + 3 * max(degree - 4, 0) + tensor * math.comb(degree - 1, 2)
     return TRUST * PER_DEGREE**steps
 
@@ -185,7 +187,9 @@ def limit_doubtful(
                 proven = 2 * (abs(change) - CLEAR * error)
                 reach, spare = _reach(element.trust, least, error, checked)
                 if max(min(reach, spare - 2 * least), proven) < most:
-                    b = least_nearby(graph, cell, smoothness[c]) - max(error, state.fitted.errors[p, c])
+                    b = least_nearby(graph, cell, smoothness[c]) - max(
+                        error, state.fitted.errors[p, c]
+                    )
                     if least < b < np.inf:
                         reach, spare = _reach(element.trust, b, error, checked)
                     if spare - 2 * least < min(most, reach):
@@ -254,7 +258,9 @@ def _pulled(point: _Point, floor: float, ceiling: float, trust: float, beyond: b
 def _reach(trust: float, b: float, error: float, checked: bool) -> tuple[float, float]:
     """Rule 1: the largest correction, and how far it may go beyond the recovered estimate."""
     ratio = min(b / error, 1 / ROUNDING)
-    return SLOPE * b * (np.sqrt(trust * ratio) - 1), SLOPE * b * ratio * max(ratio, 1.0) if checked else np.inf
+    return SLOPE * b * (np.sqrt(trust * ratio) - 1), SLOPE * b * ratio * max(
+        ratio, 1.0
+    ) if checked else np.inf
 
 
 @helper

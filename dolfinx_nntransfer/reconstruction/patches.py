@@ -251,7 +251,7 @@ def place_probes(
                 at = graph.neighbours.starts[vertex] + (int(fraction(key) * count) + turn) % count
                 end = np.int64(graph.neighbours.items[at])
                 if end != vertex and (label == ANY or labels[end] == label):
-                    other = end
+                    other = int(end)
                     break
             if other >= 0:
                 break
