@@ -131,6 +131,14 @@ def test_a_jump_does_not_grow_in_thousands_of_transfers(name):
     assert distance(round_trips(u, v, 1000), u) < 0.4 * size
 
 
+@pytest.mark.skipif(MPI.COMM_WORLD.size > 1, reason="slow where ranks share cores")
+@pytest.mark.parametrize("seed", range(3))
+def test_a_jump_does_not_grow_where_all_stars_touch_a_wall(seed):
+    f = shaped("RT2-3D", lambda x, i: cliff(x) * wave(x, i))
+    u, v = (field(m, ("BDM", 1), f) for m in boxes("tetrahedron", 2, seed))
+    assert np.linalg.norm(round_trips(u, v, 500).x.array) < 1.2 * np.linalg.norm(u.x.array)
+
+
 @pytest.mark.skipif(MPI.COMM_WORLD.size > 1, reason="takes the matrices whole")
 @pytest.mark.parametrize(
     ("cell", "element", "sizes"),

@@ -4,7 +4,8 @@ There u_h is no refuge, as repeated transfers amplify it. The polynomial p at a 
 those of its cell's vertices (`moment_stars`), without any whose misfit r or b is CONTRAST times the
 least: beside an interface that leaves one side. The refuge is the value nearest to u_h within
 MARGIN b of p. From there the value goes towards the network's by at most TRUST b^3 / e^2, where e
-is the network's error indicator (`checks`). A continuous element is its own refuge.
+is the network's error indicator (`checks`), and farther where b is as large as noise. A continuous
+element is its own refuge.
 
 A correction above CLEAR e is *clear*, and needs no star.
 """
@@ -26,8 +27,13 @@ from dolfinx_nntransfer.reconstruction.moment_stars import StarFits, Stars
 TRUST = 6.0
 # Below this b / e, the trust falls only in proportion: less lets noise grow on slivers.
 _LEAST_LEAD = 0.5
+# Stars whose b exceeds this share of the patch's largest dof hold noise, which only the network
+# damps: less bounds it sooner, and lets more ringing pass on coarse meshes.
+_NOISE = 0.02
 # Less keeps weaker jumps sharp, and lets false ones grow.
 CONTRAST = 4.0
+# A star that misses some fields, as at a wall, errs by at least this share of r, whatever its b.
+_BLIND = 0.5
 # More keeps more of u_h, which is closer where no star resolves the field, and gains less.
 MARGIN = 1.25
 # The error of a continuous u_h, over b: such an element holds most polynomials of the next degree.
@@ -133,7 +139,7 @@ def _refuge(
     """
     refuge, terms, weights, size = work[0], work[1], work[2], len(plain)
     _weigh(stars.places, fits, vertices, weights)
-    misfit = total = 0.0
+    misfit = bound = total = 0.0
     for a in range(size):
         refuge[a] = 0.0
     for j, vertex in enumerate(vertices):
@@ -142,6 +148,8 @@ def _refuge(
             z = in_frame(stars.frames[stars.places[vertex]], x[0], x[1], x[2])
             weight = weights[j] / (0.1 + dot(z, z))
             misfit, total = misfit + weight * fit[-1], total + weight
+            blind = stars.ranks[vertex, 1] < stars.complete
+            bound += weight * max(fit[-1], _BLIND * blind * fit[-2])
             monomials(stars.polynomials, z, terms)
             for a in range(0 if stars.continuous else size):
                 refuge[a] += weight * (evaluate(stars.polynomials, fit, terms, a) - plain[a])
@@ -150,7 +158,7 @@ def _refuge(
     kept = max(1 - MARGIN * misfit / (_length(refuge[:size], unit) + 1e-300), 0.0) / total
     for a in range(size):
         refuge[a] *= kept
-    return misfit / total
+    return bound / total
 
 
 @kernel
@@ -192,7 +200,8 @@ def _limit(
                     gaps[a] = correction[a] - gaps[a]
                 gap, wanted = _length(gaps, unit) + 1e-300, _length(correction, unit)
                 lead = min(misfit / error, 1e9)
-                share = min(TRUST * lead * max(lead, _LEAST_LEAD) * (misfit / gap), 1.0)
+                reach = TRUST * lead * max(lead, _LEAST_LEAD) + (misfit / unit / _NOISE) ** 2
+                share = min(reach * (misfit / gap), 1.0)
                 for a in range(size):
                     correction[a] -= (1 - share) * gaps[a]
                 totals[p, c, 0] += (1 - share) * gap > _NOTICEABLE * wanted + _NEGLIGIBLE * unit
