@@ -27,9 +27,9 @@ from dolfinx_nntransfer.reconstruction.moment_stars import StarFits, Stars
 TRUST = 6.0
 # Below this b / e, the trust falls only in proportion: less lets noise grow on slivers.
 _LEAST_LEAD = 0.5
-# Stars whose b exceeds this share of the patch's largest dof hold noise, which only the network
+# A b above this share of the patch's largest dof is noise, which only the network
 # damps: less bounds it sooner, and lets more ringing pass on coarse meshes.
-_NOISE = 0.02
+_NOISE = 0.03
 # Less keeps weaker jumps sharp, and lets false ones grow.
 CONTRAST = 4.0
 # A star that misses some fields, as at a wall, errs by at least this share of r, whatever its b.
@@ -110,8 +110,13 @@ def _find_doubtful(
 
 
 @helper
-def _weigh(places: np.ndarray, fits: np.ndarray, vertices: np.ndarray, weights: np.ndarray) -> None:
-    """Weigh a cell's stars: fade out those with CONTRAST times the least r, then the least b."""
+def _weigh(
+    places: np.ndarray, fits: np.ndarray, vertices: np.ndarray, weights: np.ndarray, noise: float
+) -> None:
+    """Weigh a cell's stars: fade out those with CONTRAST times the least r, then the least b.
+
+    Where even the least is noise, no interface is credible, and more stars count.
+    """
     for j in range(len(vertices)):
         weights[j] = fits[places[vertices[j]], -1] < np.inf
     for k in range(fits.shape[1] - 2, fits.shape[1]):
@@ -119,7 +124,9 @@ def _weigh(places: np.ndarray, fits: np.ndarray, vertices: np.ndarray, weights: 
         for j in range(len(vertices)):
             least = min(least, fits[places[vertices[j]], k]) if weights[j] > 0.5 else least
         for j in range(len(vertices)):
-            ratio = fits[places[vertices[j]], k] / (CONTRAST * least)
+            ratio = fits[places[vertices[j]], k] / (
+                CONTRAST * least * (1 + (2 * least / noise) ** 2)
+            )
             weights[j] *= max(1 - ratio**4, 0.0) if weights[j] else 0.0
 
 
@@ -131,6 +138,7 @@ def _refuge(
     x: np.ndarray,
     plain: np.ndarray,
     unit: float,
+    noise: float,
     work: np.ndarray,
 ) -> float:
     """Put the refuge less u_h at x in ``work[0]``, and return the b that bounds its error.
@@ -138,7 +146,7 @@ def _refuge(
     ``fits`` are one column's, and ``plain``, (values,), is its u_h, of the order ``unit``.
     """
     refuge, terms, weights, size = work[0], work[1], work[2], len(plain)
-    _weigh(stars.places, fits, vertices, weights)
+    _weigh(stars.places, fits, vertices, weights, noise)
     misfit = bound = total = 0.0
     for a in range(size):
         refuge[a] = 0.0
@@ -193,14 +201,15 @@ def _limit(
                     fitted.corrections[at : at + size, c],
                 )
                 unit = max(unit, least) if least < np.inf else unit
+                noise = _NOISE * unit
                 misfit = factor * _refuge(
-                    stars, fits[:, c], vertices, points.x[point], plain, unit, work
+                    stars, fits[:, c], vertices, points.x[point], plain, unit, noise, work
                 )
                 for a in range(size):
                     gaps[a] = correction[a] - gaps[a]
                 gap, wanted = _length(gaps, unit) + 1e-300, _length(correction, unit)
                 lead = min(misfit / error, 1e9)
-                reach = TRUST * lead * max(lead, _LEAST_LEAD) + (misfit / unit / _NOISE) ** 2
+                reach = TRUST * lead * max(lead, _LEAST_LEAD) + (misfit / noise) ** 2
                 share = min(reach * (misfit / gap), 1.0)
                 for a in range(size):
                     correction[a] -= (1 - share) * gaps[a]
