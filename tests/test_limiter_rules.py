@@ -16,7 +16,7 @@ def limited(plain, c, e, b, nearby, samples, trust, recovered, patch_e, fades, d
     low, high, goal = samples.min(), samples.max(), plain + c
 
     # Range
-    range_e = patch_e if degree < 2 else e
+    range_e = max(e, patch_e) if degree < 2 else e
     extreme = np.clip(goal, low, high)
     equal = np.count_nonzero(abs(samples - extreme) <= 1e-8 * (high - low))
     ringing = (

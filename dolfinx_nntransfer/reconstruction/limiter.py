@@ -168,7 +168,7 @@ def limit_doubtful(
                 if not low <= goals[c] <= high:
                     nearby = least_nearby(graph, cell, smoothness[c])
                     # A side may be the flank of a smeared jump. Higher degrees peak by themselves.
-                    doubt = state.fitted.errors[p, c] if element.degree < 2 else error
+                    doubt = max(error, state.fitted.errors[p, c] * (element.degree < 2))
                     judged = _Point(plain, goals[c], doubt, least, low, high)
                     room = _room(judged, nearby, element.fades, table, c, nodes)
                     rise = ROOM * nearby
