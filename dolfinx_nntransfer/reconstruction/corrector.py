@@ -162,7 +162,7 @@ class Corrector:
             table=table,
             fitted=fitted,
             values=values,
-            clear=np.empty(len(sites.cells), bool),
+            bounds=np.empty((count, columns)),
             doubtful=np.empty(len(sites.cells), np.uint32),
             stops=np.empty(count, np.int64),
             errors=errors,

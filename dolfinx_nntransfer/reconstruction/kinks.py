@@ -22,9 +22,13 @@ from dolfinx_nntransfer.reconstruction.patches import Patches, create_patches, p
 from dolfinx_nntransfer.reconstruction.screening import EXACT
 from dolfinx_nntransfer.reconstruction.smoothness import Smoothness
 
-# By dimension, a patch is split if its roughest vertex is this many times the median. Less finds
-# weaker kinks, and more that are none.
+# By dimension, a vertex stands out if it is this many times as rough as the patch's median. Less
+# finds weaker kinks, and more that are none.
 _STANDS_OUT = (0.0, 2.2, 2.2, 1.8)
+# A patch is split if that holds for this share of a surface across it,
+_ACROSS = 0.5
+# or if one vertex is this many times as rough, as noise seldom is.
+_SHARP = 5.0
 # Vertices are rough from this far between the two, in logarithms: less leaks less through a kink's
 # weak spots, and leaves smaller sides.
 _ROUGH_FROM = 1 / 3
@@ -33,9 +37,9 @@ _ROUGH_FROM = 1 / 3
 _BETTER, _APART = 0.5, 4.0
 # The roughness is a spot if it is spread over less than this share of a line across the patch.
 _SPOT = 0.8
-# At a spot, a side of degree 2 or more must be this many times better still. If the spot is _SHARP
-# times the median, as noise seldom is, e counts as many times: more rounds a cone's tip more.
-_AT_A_SPOT, _SHARP = 8.0, 5.0
+# At a spot, a side of degree 2 or more must be this many times better still. At a sharp one, e
+# counts as many times: more rings less there, and rounds a cone's tip more.
+_AT_A_SPOT = 8.0
 # Marks for vertices that belong to no side.
 _ELSEWHERE, _FREE, _ROUGH = -1, -2, -3
 
@@ -156,12 +160,15 @@ def _split(
             work.roughness[0, k] = work.roughness[1, k] = value
             top = max(top, value)
         median = max(_median(work.roughness[1], len(vertices)), EXACT * top)
-        if not top > _STANDS_OUT[problem.network.dim] * median:
+        dim, standing = problem.network.dim, 0
+        for k in range(len(vertices)):
+            standing += work.roughness[0, k] > _STANDS_OUT[dim] * median
+        if not (standing >= _ACROSS * len(vertices) ** (1 - 1 / dim) or top > _SHARP * median):
             continue
         threshold = median * (top / median) ** _ROUGH_FROM
         for k in range(len(vertices)):
             work.labels[vertices[k]] = _ROUGH if work.roughness[0, k] > threshold else _FREE
-        if _is_spot(work.roughness[0], len(vertices), median, top, problem.network.dim):
+        if _is_spot(work.roughness[0], len(vertices), median, top, dim):
             for at in span(problem.members, p):
                 for vertex in graph.cell_vertices[problem.points.cells[problem.members.items[at]]]:
                     spots[at] = top / median if work.labels[vertex] == _ROUGH else spots[at]

@@ -106,9 +106,9 @@ class Limiting(NamedTuple):
     table: np.ndarray  # (nodes, columns) of the source.
     fitted: Fitted
     values: np.ndarray  # (points, columns): the finite element's at first, in the end the result.
-    clear: np.ndarray  # (sites,): see `screening`.
-    doubtful: np.ndarray  # The other sites. Those of patch p are listed from the place of its first
-    stops: np.ndarray  # site up to stops[p].
+    bounds: np.ndarray  # (patches, columns): up to this e, a patch is resolved; see `screening`.
+    doubtful: np.ndarray  # The sites that are not clear. Those of patch p are listed from the place
+    stops: np.ndarray  # of its first site up to stops[p].
     errors: np.ndarray  # (sites, columns), at the doubtful ones: e,
     least: np.ndarray  # b,
     largest: np.ndarray  # and the largest smoothness indicator at the cell's vertices.
@@ -158,6 +158,9 @@ def limit_doubtful(
         nodes = samples.items[samples.starts[p] : samples.starts[p + 1]]
         for at in state.doubtful[sites.members.starts[p] : state.stops[p]]:
             point, cell = np.uint32(sites.members.items[at]), np.int64(sites.cells[at])
+            simple = not (sites.faces[at] or sites.beyond[at] or element.coincides)
+            if simple and element.degree and _pass_whole(element, state, p, at, point, linear):
+                continue
             for c in range(columns):
                 plain, error, least = values[point, c], state.errors[at, c], state.least[at, c]
                 goals[c] = plain + state.fitted.corrections[at, c]
@@ -209,6 +212,26 @@ def limit_doubtful(
                 wanted = abs(goals[c] - values[point, c])
                 state.totals[p, c, 0] += lost > NOTICEABLE * wanted + NEGLIGIBLE * extent
                 values[point, c] = ends[c]
+
+
+@helper
+def _pass_whole(
+    element: Element, state: Limiting, p: int, at: int, point: int, checked: bool
+) -> bool:
+    """Where plainly no rule bites, add the corrections of an inner site, and say so."""
+    corrections, _, ranges = state.fitted
+    for c in range(corrections.shape[1]):
+        plain, size, error = state.values[point, c], abs(corrections[at, c]), state.errors[at, c]
+        reach, spare = _reach(element.trust, state.least[at, c], error + 1e-300, checked)
+        in_range = ranges[p, c, 0] + size <= plain <= ranges[p, c, 1] - size
+        reach = min(reach, spare - 2 * state.least[at, c])
+        if not (in_range and error / MARGIN**2 <= size <= reach):
+            return False
+    for c in range(corrections.shape[1]):
+        state.values[point, c] += corrections[at, c]
+        estimate = min(state.errors[at, c], 4 * state.largest[at, c])
+        state.totals[p, c, 1] += (estimate / (ranges[p, c, 1] - ranges[p, c, 0] + 1e-300)) ** 2
+    return True
 
 
 @helper

@@ -7,7 +7,7 @@ A patch is *resolved* if e is below b / TRUST at both ends of its cluster. There
 import numpy as np
 
 from dolfinx_nntransfer.geometry.adjacency import span
-from dolfinx_nntransfer.jit import kernel
+from dolfinx_nntransfer.jit import helper, kernel
 from dolfinx_nntransfer.reconstruction.graph import Graph
 from dolfinx_nntransfer.reconstruction.limiter import ROUNDING, TRUST, Element, Limiting
 from dolfinx_nntransfer.reconstruction.patches import Patches
@@ -16,6 +16,9 @@ from dolfinx_nntransfer.reconstruction.relations import is_related
 from dolfinx_nntransfer.reconstruction.sites import Sites
 from dolfinx_nntransfer.reconstruction.smoothness import largest_jump, least_and_largest
 
+# Kinks are sought where e is this share of a cell's largest indicator, or that is so many times its
+# least: between few rows e can miss a kink. Less of either finds more kinks, and costs more.
+_SUSPECT, _UNEVEN = 0.1, 5.0
 # Shares of a range below this are rounding in an ill-conditioned fit.
 EXACT = 1e-9
 
@@ -44,43 +47,26 @@ def pass_clear(
     known at the `cluster_ends`.
     """
     corrections, errors, ranges = state.fitted
-    columns, table, values = corrections.shape[1], state.table, state.values
+    columns, values = corrections.shape[1], state.values
+    continuous = not element.coincides and element.degree > 0
     for p in range(first, end):
-        place = sites.members.starts[p]
-        for at in span(sites.members, p):
-            state.clear[at] = not sites.beyond[at]
+        place, resolved = sites.members.starts[p], True
         for c in range(columns):
-            low, high, error = ranges[p, c, 0], ranges[p, c, 1], errors[p, c]
-            least = min(smoothness[c, ends[p, 0]], smoothness[c, ends[p, 1]])
-            for at in span(sites.members, p):
-                plain, change = values[np.uint32(sites.members.items[at]), c], corrections[at, c]
-                cell, doubt = np.int64(sites.cells[at]), error
-                if element.coincides:
-                    doubt = max(doubt, element.distrust * largest_jump(graph, cell, state.jumps, c))
-                clear = TRUST * doubt <= least or abs(change) <= ROUNDING * (high - low)
-                clear &= (low <= plain + change) & (plain + change <= high) | (low == high) & (
-                    not change
-                )
-                if clear and change and (sites.faces[at] or element.degree == 0):
-                    clear = not is_label(element.degree, plain, low, high)
-                    if sites.faces[at] and not sites.beyond[at]:
-                        level = boundary_level(
-                            graph,
-                            element.masks,
-                            element.degree,
-                            cell,
-                            sites.faces[at],
-                            table,
-                            c,
-                            high - low,
-                        )
-                        clear = level != level or not is_related(state.groups[p], c)
-                        corrections[at, c] = 0.0 if level == level and clear else change
-                state.clear[at] &= clear
+            state.bounds[p, c] = min(smoothness[c, ends[p, 0]], smoothness[c, ends[p, 1]]) / TRUST
+            resolved &= errors[p, c] <= max(
+                state.bounds[p, c], ROUNDING * (ranges[p, c, 1] - ranges[p, c, 0])
+            )
         for at in span(sites.members, p):
-            if state.clear[at]:
+            point, clear = np.uint32(sites.members.items[at]), resolved and not sites.beyond[at]
+            for c in range(columns if clear else 0):
+                low, high, change = ranges[p, c, 0], ranges[p, c, 1], corrections[at, c]
+                goal = values[point, c] + change
+                clear &= (low <= goal) & (goal <= high) | (low == high) & (change == 0)
+            if clear and (sites.faces[at] or not continuous):
+                clear = _keeps_constants(graph, sites, element, state, p, at)
+            if clear:
                 for c in range(columns):
-                    values[np.uint32(sites.members.items[at]), c] += corrections[at, c]
+                    values[point, c] += corrections[at, c]
             elif errors[p, 0] < np.inf:
                 state.doubtful[place] = at
                 place += 1
@@ -93,6 +79,35 @@ def pass_clear(
             state.totals[p, c, 0], state.totals[p, c, 1] = 0.0, passed * share**2
 
 
+@helper
+def _keeps_constants(
+    graph: Graph, sites: Sites, element: Element, state: Limiting, p: int, at: int
+) -> bool:
+    """Whether a site of patch p is clear of jumps, labels and constant boundary values.
+
+    If a column is constant on the boundary and related to no other, its correction becomes zero.
+    """
+    corrections, _, ranges = state.fitted
+    cell, face, clear = np.int64(sites.cells[at]), sites.faces[at], True
+    for c in range(corrections.shape[1]):
+        if not corrections[at, c]:
+            continue
+        low, high, plain = (
+            ranges[p, c, 0],
+            ranges[p, c, 1],
+            state.values[sites.members.items[at], c],
+        )
+        doubt = element.distrust * largest_jump(graph, cell, state.jumps, c)
+        clear &= doubt <= state.bounds[p, c] or abs(corrections[at, c]) <= ROUNDING * (high - low)
+        clear &= not is_label(element.degree, plain, low, high)
+        if clear and face:
+            masks, degree, table = element.masks, element.degree, state.table
+            if not np.isnan(boundary_level(graph, masks, degree, cell, face, table, c, high - low)):
+                clear = not is_related(state.groups[p], c)
+                corrections[at, c] *= not clear
+    return clear
+
+
 @kernel
 def gauge(
     graph: Graph,
@@ -102,10 +117,10 @@ def gauge(
     wanted: np.ndarray,
     suspects: np.ndarray,
 ) -> bool:
-    """Set e and b of the doubtful sites, and say if any is unresolved, as beside a kink.
+    """Set e and b of the doubtful sites, and say if any may lie beside a kink.
 
-    There e is above b / TRUST. Such sites are marked in ``wanted``,
-    (columns, sites), and their patches in ``suspects``, (columns, patches).
+    Their patches are marked in ``suspects``, (columns, patches). All sites where e is above
+    b / TRUST are marked in ``wanted``, (columns, sites).
     """
     found = False
     for p in range(suspects.shape[1]):
@@ -116,6 +131,7 @@ def gauge(
                 state.errors[at, c], state.least[at, c] = error, least
                 state.largest[at, c] = largest
                 extent = state.fitted.ranges[p, c, 1] - state.fitted.ranges[p, c, 0]
-                if max(least / TRUST, EXACT * extent) < error:
-                    wanted[c, at] = suspects[c, p] = found = True
+                wanted[c, at] = error > max(least / TRUST, EXACT * extent)
+                if wanted[c, at] and (error > _SUSPECT * largest or largest > _UNEVEN * least):
+                    suspects[c, p] = found = True
     return found
