@@ -179,7 +179,7 @@ def test_a_hundred_transfers_between_regular_grids_keep_their_crests(waves, cell
     u = field(box(cell, 22), element, lambda x: np.sin(6 * x[0] + 1) * np.cos(waves * x[1]))
     v = field(box(cell, 25), element)
     ours, plain = (error(round_trips(u, v, 50, **o), u) for o in ({}, {"model": None}))
-    assert ours < (plain / 1000 if element == P1 else plain)
+    assert ours < plain / (1000 if element == P1 else 10)
 
 
 @pytest.mark.skipif(WORLD.size > 1, reason="slow, and the ranks do not change the result")

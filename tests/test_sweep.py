@@ -37,6 +37,7 @@ def fields(rng):
         "straight kink": lambda x: smooth(x) + size * np.abs(x[1] - 0.5),
         "round kink": lambda x: smooth(x) + size * np.abs(radius(x) - 0.2),
         "jump": lambda x: smooth(x) + size * (along(x) > along(np.vstack([centre, [[0.5]]]))),
+        "singular point": lambda x: radius(x) ** 0.6,
         "log law": lambda x: np.log1p(100 * np.abs(x[1]) / width),
     }
 

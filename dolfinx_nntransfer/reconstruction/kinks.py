@@ -24,7 +24,7 @@ from dolfinx_nntransfer.reconstruction.smoothness import Smoothness
 
 # By dimension, a vertex stands out if it is this many times as rough as the patch's median. Less
 # finds weaker kinks, and more that are none.
-_STANDS_OUT = (0.0, 2.2, 2.2, 1.8)
+_STANDS_OUT = (0.0, 2.2, 2.2, 1.6)
 # A patch is split if that holds for this share of a surface across it,
 _ACROSS = 0.5
 # or if one vertex is this many times as rough, as noise seldom is.

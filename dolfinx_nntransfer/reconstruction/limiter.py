@@ -45,7 +45,7 @@ from dolfinx_nntransfer.spaces.basis import Basis
 # The six tuned constants. For the first four, more keeps fronts sharper and lets more ringing in.
 TRUST = 32.0  # No correction is made where e is this many b,
 PER_DEGREE = 0.4  # times powers of this for higher degrees, where less of b is the error.
-SLOPE = 1.7  # How fast the allowed correction grows below that.
+SLOPE = 2.2  # How fast the allowed correction grows below that.
 ROOM = 12.0  # How far a peak may rise, in least indicators nearby.
 MARGIN = 3.0  # An estimate may be low by this factor: more clips coarse peaks.
 CLEAR = 50.0  # No network errs by this many e: more is safer, and needs more indicators.
@@ -257,9 +257,8 @@ def _allowed(point: _Point, room: float, rise: float) -> tuple[float, float]:
     """Rule 2: the least and the largest value."""
     floor = max(point.low - room, min(point.low, point.plain) - rise)
     ceiling = min(point.high + room, max(point.high, point.plain) + rise)
-    return floor if point.low < 0 else max(floor, 0.0), ceiling if point.high > 0 else min(
-        ceiling, 0.0
-    )
+    floor = floor if point.low < 0 else max(floor, 0.0)
+    return floor, ceiling if point.high > 0 else min(ceiling, 0.0)
 
 
 @helper
@@ -281,9 +280,8 @@ def _pulled(point: _Point, floor: float, ceiling: float, trust: float, beyond: b
 def _reach(trust: float, b: float, error: float, checked: bool) -> tuple[float, float]:
     """Rule 1: the largest correction, and how far it may go beyond the recovered estimate."""
     ratio = min(b / error, 1 / ROUNDING)
-    return SLOPE * b * (np.sqrt(trust * ratio) - 1), SLOPE * b * ratio * max(
-        ratio, 1.0
-    ) if checked else np.inf
+    spare = SLOPE * b * ratio * max(ratio, 1.0) if checked else np.inf
+    return SLOPE * b * (np.sqrt(trust * ratio) - 1), spare
 
 
 @helper
