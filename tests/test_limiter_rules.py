@@ -11,12 +11,12 @@ from dolfinx_nntransfer.reconstruction import limiter
 from dolfinx_nntransfer.reconstruction.limiter import CLEAR, MARGIN, ROOM, SLOPE, TRUST
 
 
-def limited(plain, c, e, b, nearby, samples, trust, recovered, patch_e, fades, degree):
+def limited(plain, c, e, b, nearby, samples, trust, recovered, patch_e, fades):
     """One value, away from the boundary, from u_h, c, e, b and the samples of its patch."""
     low, high, goal = samples.min(), samples.max(), plain + c
 
     # Range
-    range_e = max(e, patch_e) if degree < 2 else e
+    range_e = max(e, patch_e)
     extreme = np.clip(goal, low, high)
     equal = np.count_nonzero(abs(samples - extreme) <= 1e-8 * (high - low))
     ringing = (
@@ -121,7 +121,6 @@ def test_the_kernels_follow_the_rules(cell, element, name, monkeypatch):
                     second,
                     state.fitted.errors[p, 0],
                     kind.fades,
-                    kind.degree,
                 )
                 equal = np.count_nonzero(abs(values - start) <= 1e-8 * np.ptp(values))
                 whole = not (np.array([start, values.min(), values.max()]) % 1).any()

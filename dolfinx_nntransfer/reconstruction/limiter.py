@@ -9,8 +9,9 @@ reason for each rule, and tests/test_limiter_rules.py states them in NumPy.
    indicator nearby, less the patch's e, stands in for b. Twice what c exceeds CLEAR e by passes
    anyway, and c fades out below e / MARGIN^2.
 2. Range: a value leaves its patch's range by at most twice its excess over what may be ringing, and
-   goes at most ROOM nearby indicators further than u_h. It keeps a sign that all samples have.
-   Where u_h itself breaks this, beside a jump or beyond its cell, it is pulled back.
+   goes at most ROOM nearby indicators further than u_h; beyond its cell, twice as far. It keeps a
+   sign that all samples have. Where u_h itself breaks this, beside a jump or beyond its cell, it is
+   pulled back.
 3. Constants: a constant boundary value stays, as do labels and plateaus in discontinuous cells.
 4. Related columns take the least of their factors (`relations`).
 
@@ -45,7 +46,7 @@ from dolfinx_nntransfer.spaces.basis import Basis
 # The six tuned constants. For the first four, more keeps fronts sharper and lets more ringing in.
 TRUST = 32.0  # No correction is made where e is this many b,
 PER_DEGREE = 0.4  # times powers of this for higher degrees, where less of b is the error.
-SLOPE = 2.2  # How fast the allowed correction grows below that.
+SLOPE = 1.9  # How fast the allowed correction grows below that.
 ROOM = 12.0  # How far a peak may rise, in least indicators nearby.
 MARGIN = 3.0  # An estimate may be low by this factor: more clips coarse peaks.
 CLEAR = 50.0  # No network errs by this many e: more is safer, and needs more indicators.
@@ -170,11 +171,12 @@ def limit_doubtful(
                 room = rise = 0.0
                 if not low <= goals[c] <= high:
                     nearby = least_nearby(graph, cell, smoothness[c])
-                    # A side may be the flank of a smeared jump. Higher degrees peak by themselves.
-                    doubt = max(error, state.fitted.errors[p, c] * (element.degree < 2))
+                    doubt = max(error, state.fitted.errors[p, c])  # A side may be a jump's flank.
                     judged = _Point(plain, goals[c], doubt, least, low, high)
                     room = _room(judged, nearby, element.fades, table, c, nodes)
                     rise = ROOM * nearby
+                    if sites.beyond[at] and element.fades:
+                        rise = min(rise, abs(plain - _clip(plain, low, high)))
                 floors[c], ceilings[c] = _allowed(here, room, rise)
                 ends[c] = _pulled(here, floors[c], ceilings[c], element.trust, sites.beyond[at])
                 estimate = min(error, 4 * state.largest[at, c])
