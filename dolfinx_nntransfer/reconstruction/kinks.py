@@ -29,8 +29,8 @@ _STANDS_OUT = (0.0, 2.2, 2.2, 1.6)
 _ACROSS = 0.5
 # or if one vertex is this many times as rough, as noise seldom is.
 _SHARP = 5.0
-# Vertices are rough from this far between the two, in logarithms: less leaks less through a kink's
-# weak spots, and leaves smaller sides.
+# Vertices are rough from this far between the median and the roughest, in logarithms: less leaks
+# less through a kink's weak places, and leaves smaller sides.
 _ROUGH_FROM = 1 / 3
 # A side's network is taken if its error indicator is below this share of the patch's. It need only
 # be below the patch's if the two networks differ by the second figure times as much.

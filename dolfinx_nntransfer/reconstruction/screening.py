@@ -16,8 +16,8 @@ from dolfinx_nntransfer.reconstruction.relations import is_related
 from dolfinx_nntransfer.reconstruction.sites import Sites
 from dolfinx_nntransfer.reconstruction.smoothness import largest_jump, least_and_largest
 
-# Kinks are sought where e is this share of a cell's largest indicator, or that is so many times its
-# least: between few rows e can miss a kink. Less of either finds more kinks, and costs more.
+# Kinks are sought where e is this share of a cell's largest indicator. Between few rows e can miss
+# one, so b / TRUST is enough where that is so many times b. Less of either finds more, at a cost.
 _SUSPECT, _UNEVEN = 0.1, 5.0
 # Shares of a range below this are rounding in an ill-conditioned fit.
 EXACT = 1e-9
@@ -53,9 +53,8 @@ def pass_clear(
         place, resolved = sites.members.starts[p], True
         for c in range(columns):
             state.bounds[p, c] = min(smoothness[c, ends[p, 0]], smoothness[c, ends[p, 1]]) / TRUST
-            resolved &= errors[p, c] <= max(
-                state.bounds[p, c], ROUNDING * (ranges[p, c, 1] - ranges[p, c, 0])
-            )
+            extent = ranges[p, c, 1] - ranges[p, c, 0]
+            resolved &= errors[p, c] <= max(state.bounds[p, c], ROUNDING * extent)
         for at in span(sites.members, p):
             point, clear = np.uint32(sites.members.items[at]), resolved and not sites.beyond[at]
             for c in range(columns if clear else 0):
@@ -92,11 +91,8 @@ def _keeps_constants(
     for c in range(corrections.shape[1]):
         if not corrections[at, c]:
             continue
-        low, high, plain = (
-            ranges[p, c, 0],
-            ranges[p, c, 1],
-            state.values[sites.members.items[at], c],
-        )
+        low, high = ranges[p, c, 0], ranges[p, c, 1]
+        plain = state.values[sites.members.items[at], c]
         doubt = element.distrust * largest_jump(graph, cell, state.jumps, c)
         clear &= doubt <= state.bounds[p, c] or abs(corrections[at, c]) <= ROUNDING * (high - low)
         clear &= not is_label(element.degree, plain, low, high)
@@ -119,8 +115,7 @@ def gauge(
 ) -> bool:
     """Set e and b of the doubtful sites, and say if any may lie beside a kink.
 
-    Their patches are marked in ``suspects``, (columns, patches). All sites where e is above
-    b / TRUST are marked in ``wanted``, (columns, sites).
+    Those are marked in ``wanted``, (columns, sites), and in ``suspects``, (columns, patches).
     """
     found = False
     for p in range(suspects.shape[1]):
@@ -131,7 +126,7 @@ def gauge(
                 state.errors[at, c], state.least[at, c] = error, least
                 state.largest[at, c] = largest
                 extent = state.fitted.ranges[p, c, 1] - state.fitted.ranges[p, c, 0]
-                wanted[c, at] = error > max(least / TRUST, EXACT * extent)
-                if wanted[c, at] and (error > _SUSPECT * largest or largest > _UNEVEN * least):
-                    suspects[c, p] = found = True
+                bound = least / TRUST if largest > _UNEVEN * least else _SUSPECT * largest
+                if error > max(bound, EXACT * extent):
+                    wanted[c, at] = suspects[c, p] = found = True
     return found
