@@ -140,7 +140,7 @@ def test_a_layer_of_two_cells_is_no_worse_than_without_the_network(cell, element
 def test_a_log_law_on_wall_layers(cell, ratio):
     meshes = wall_layers(cell, 14, 2e-5, ratio), wall_layers(cell, 17, 3e-5, 0.96 * ratio)
     ours, plain = errors(*meshes, P1, lambda x: np.log1p(x[1] / 1e-4))
-    assert ours < 1.7 * plain
+    assert ours < 1.5 * plain
 
 
 @pytest.mark.parametrize("tallest", [0.05, 0.08, 0.12])

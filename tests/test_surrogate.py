@@ -169,6 +169,12 @@ def test_files_of_version_1_keep_their_values(name):
     assert np.allclose(values, [np.sin(x[0]) * x[1], abs(x[0] - x[1])], 0, 0.15)
 
 
+def test_a_file_of_version_2_keeps_its_values():
+    """It was fitted to a step on a slope, so its bounds are in use. Never write it anew."""
+    table = np.loadtxt(DATA / "values_v2.txt")
+    assert np.allclose(nnt.load(DATA / "local_v2.npz", WORLD)(table[:2]), table[2], 0, 1e-8)
+
+
 def test_a_failed_save_keeps_the_old_file(path, monkeypatch):
     surrogate = fitted("local")
     surrogate.save(path)
