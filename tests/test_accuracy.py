@@ -116,6 +116,14 @@ def test_gain_on_uneven_meshes(warp):
     assert ours < plain / 5
 
 
+@pytest.mark.skipif(WORLD.size > 1, reason="slow, and the ranks do not change the result")
+def test_a_wave_on_stretched_cells_lasts_2000_transfers():
+    meshes = boxes("triangle", 44, 5)
+    a, b = (mapped(m, lambda x: [x[0], np.expm1(7 * x[1]) / np.expm1(7)]) for m in meshes)
+    u = field(a, P1, lambda x: ripple(x / 2))
+    assert error(round_trips(u, field(b, P1), 1000), u) < 0.01
+
+
 @pytest.mark.parametrize(("source", "target"), [(24, 120), (120, 12)])
 def test_gain_between_coarse_and_fine(source, target):
     ours, plain = errors(box("triangle", source, 1), box("triangle", target, 2), P1, ripple)

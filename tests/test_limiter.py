@@ -135,6 +135,15 @@ def test_a_layer_of_two_cells_is_no_worse_than_without_the_network(cell, element
     assert ours < 1.5 * plain
 
 
+@pytest.mark.parametrize("cell", ["triangle", "quadrilateral"])
+def test_a_steep_layer_of_two_cells_is_a_side_of_its_own(cell):
+    def f(x):
+        return np.sin(x[0] / 70 + 2 * np.clip(x[0], 0.5, 0.55)) * (2 + np.cos(2 * x[1]))
+
+    ours, plain = errors(box(cell, 40), box(cell, 51, 2), P1, f)
+    assert ours < plain / 2
+
+
 @pytest.mark.parametrize("ratio", [1.15, 1.4, 1.7])
 @pytest.mark.parametrize("cell", ["triangle", "quadrilateral"])
 def test_a_log_law_on_wall_layers(cell, ratio):

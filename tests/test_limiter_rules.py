@@ -33,12 +33,12 @@ def limited(plain, c, e, b, nearby, samples, trust, recovered, patch_e, fades):
     turned = plain < 0 <= low or plain > 0 >= high
     inside, pull = np.clip(plain, floor, ceiling), trust * b
     if not turned:
-        pull = TRUST * b * min(TRUST * b / max(e, 1e-300), 1)
-        pull = min(pull, e * (trust * CLEAR * e / max(high - low, 1e-300)) ** 2)
+        pull = TRUST * b * min(TRUST * b / max(range_e, 1e-300), 1)
+        pull = min(pull, range_e * (trust * CLEAR * range_e / max(high - low, 1e-300)) ** 2)
     start = np.clip(inside, plain - pull, plain + pull)
 
     # Size
-    least, b, change, e = b, max(b, nearby - max(e, patch_e)), goal - start, max(e, 1e-300)
+    least, b, change, e = b, max(b, nearby - range_e), goal - start, max(e, 1e-300)
     reach = SLOPE * b * (np.sqrt(trust * b / e) - 1)
     if recovered is not None:
         reach = min(

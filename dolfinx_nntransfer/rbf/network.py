@@ -32,7 +32,7 @@ class Units(NamedTuple):
     ridge: float  # More is steadier over repeated transfers, less is more accurate in one.
 
 
-UNITS = {1: Units(1e-5, 1e-9), 2: Units(1.5e-6, 1e-9), 3: Units(2e-5, 3e-8)}
+UNITS = {1: Units(1e-5, 1e-9), 2: Units(2e-6, 1.7e-9), 3: Units(2e-5, 3e-8)}
 
 
 @helper

@@ -168,6 +168,11 @@ def _split(
         threshold = median * (top / median) ** _ROUGH_FROM
         for k in range(len(vertices)):
             work.labels[vertices[k]] = _ROUGH if work.roughness[0, k] > threshold else _FREE
+        for vertex in vertices:
+            if work.labels[vertex] == _ROUGH and _is_between(
+                graph, np.int64(vertex), misfits, work
+            ):
+                work.labels[vertex] = _FREE
         if _is_spot(work.roughness[0], len(vertices), median, top, dim):
             for at in span(problem.members, p):
                 for vertex in graph.cell_vertices[problem.points.cells[problem.members.items[at]]]:
@@ -185,6 +190,16 @@ def _split(
         for vertex in vertices:
             work.labels[vertex] = _ELSEWHERE
     return count
+
+
+@helper
+def _is_between(graph: Graph, vertex: int, misfits: np.ndarray, work: _Work) -> bool:
+    """Whether most neighbours of a vertex are far rougher, as in a thin layer between two kinks."""
+    rougher = 0
+    for at in span(graph.neighbours, vertex):
+        other = graph.neighbours.items[at]
+        rougher += work.labels[other] != _ELSEWHERE and misfits[other] > _SHARP * misfits[vertex]
+    return 2 * rougher > length(graph.neighbours, vertex)
 
 
 @helper

@@ -167,13 +167,12 @@ def limit_doubtful(
                 goals[c] = plain + state.fitted.corrections[at, c]
                 low, high, starts[c] = cell_range(graph, cell, table, c)
                 low, high = min(low, ranges[p, c, 0]), max(high, ranges[p, c, 1])
-                here = _Point(plain, goals[c], error, least, low, high)
+                doubt = max(error, state.fitted.errors[p, c])  # A side may be the flank of a jump.
+                here = _Point(plain, goals[c], doubt, least, low, high)
                 room = rise = 0.0
                 if not low <= goals[c] <= high:
                     nearby = least_nearby(graph, cell, smoothness[c])
-                    doubt = max(error, state.fitted.errors[p, c])  # A side may be a jump's flank.
-                    judged = _Point(plain, goals[c], doubt, least, low, high)
-                    room = _room(judged, nearby, element.fades, table, c, nodes)
+                    room = _room(here, nearby, element.fades, table, c, nodes)
                     rise = ROOM * nearby
                     if sites.beyond[at] and element.fades:
                         rise = min(rise, abs(plain - _clip(plain, low, high)))
@@ -192,9 +191,8 @@ def limit_doubtful(
                 proven = 2 * (abs(change) - CLEAR * error)
                 reach, spare = _reach(element.trust, least, error, checked)
                 if max(min(reach, spare - 2 * least), proven) < most:
-                    b = least_nearby(graph, cell, smoothness[c]) - max(
-                        error, state.fitted.errors[p, c]
-                    )
+                    b = least_nearby(graph, cell, smoothness[c])
+                    b -= max(error, state.fitted.errors[p, c])
                     if least < b < np.inf:
                         reach, spare = _reach(element.trust, b, error, checked)
                     if spare - 2 * least < min(most, reach):
