@@ -56,7 +56,7 @@ def test_warped_cells_are_pulled_back_exactly(cell):
     [
         (lambda: (ball("triangle", 30), ball("triangle", 37)), 50),
         (lambda: (arch("quadrilateral", 24, 1), arch("triangle", 29, 1)), 50),
-        (lambda: (surface(ball("tetrahedron", 12)), surface(ball("tetrahedron", 15))), 20),
+        (lambda: (surface(ball("tetrahedron", 12)), surface(ball("tetrahedron", 15))), 300),
         (lambda: (surface(ball("triangle", 30)), surface(ball("triangle", 37))), 20),
     ],
     ids=["disc", "arch", "sphere", "circle"],

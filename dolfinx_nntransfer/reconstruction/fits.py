@@ -147,6 +147,8 @@ def prepare(problem: Problem, p: int, work: Work) -> bool:
     normalise(work.z, n)
     for k in range(CHECKS):
         x = row(patches.probes[p], k)
+        if network.dim < network.gdim:  # An edge leaves a curved surface, where no sample holds s.
+            x = row(graph.x, work.nodes[max(n - 1 - k, 0)])
         z = in_frame(work.frame, x[0], x[1], x[2])
         unit_row(z, work.z, 0, n, network.narrow, work.rows[k])
         work.priors[k] = own_unit(z, network.narrow)

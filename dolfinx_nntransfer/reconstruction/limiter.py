@@ -9,9 +9,8 @@ reason for each rule, and tests/test_limiter_rules.py states them in NumPy.
    indicator nearby, less the patch's e, stands in for b. Twice what c exceeds CLEAR e by passes
    anyway, and c fades out below e / MARGIN^2.
 2. Range: a value leaves its patch's range by at most twice its excess over what may be ringing, and
-   goes at most ROOM nearby indicators further than u_h; beyond its cell, twice as far. It keeps a
-   sign that all samples have. Where u_h itself breaks this, beside a jump or beyond its cell, it is
-   pulled back.
+   goes at most ROOM nearby indicators further than u_h. It keeps a sign that all samples have.
+   Where u_h itself breaks this, beside a jump or beyond its cell, it is pulled back.
 3. Constants: a constant boundary value stays, as do labels and plateaus in discontinuous cells.
 4. Related columns take the least of their factors (`relations`).
 
@@ -172,10 +171,8 @@ def limit_doubtful(
                 room = rise = 0.0
                 if not low <= goals[c] <= high:
                     nearby = least_nearby(graph, cell, smoothness[c])
-                    room = _room(here, nearby, element.fades, table, c, nodes)
+                    room = _room(here, nearby, element.fades, sites.beyond[at], table, c, nodes)
                     rise = ROOM * nearby
-                    if sites.beyond[at] and element.fades:
-                        rise = min(rise, abs(plain - _clip(plain, low, high)))
                 floors[c], ceilings[c] = _allowed(here, room, rise)
                 ends[c] = _pulled(here, floors[c], ceilings[c], element.trust, sites.beyond[at])
                 estimate = min(error, 4 * state.largest[at, c])
@@ -236,12 +233,19 @@ def _pass_whole(
 
 @helper
 def _room(
-    point: _Point, nearby: float, fades: bool, table: np.ndarray, c: int, nodes: np.ndarray
+    point: _Point,
+    nearby: float,
+    fades: bool,
+    beyond: bool,
+    table: np.ndarray,
+    c: int,
+    nodes: np.ndarray,
 ) -> float:
     """Rule 2: twice the excess of the goal over the range, less what may be ringing.
 
     That is CLEAR e if three samples share the extreme. Else it is MARGIN e, more where e is above
-    b, and fades to nothing where e is far below the least indicator ``nearby``.
+    b, and fades to nothing where e is far below the least indicator ``nearby``. A network can
+    fit a step in a wall's last row exactly, so ``beyond`` that row the excess is at most u_h's.
     """
     extreme, error = point.low if point.goal < point.low else point.high, point.error
     equal = count_equal(table, c, nodes, extreme, point.high - point.low)
@@ -249,7 +253,10 @@ def _room(
     ringing = min(ringing, CLEAR) if equal < SHARED else CLEAR
     if fades and equal < SHARED:
         ringing *= _clip(TRUST / 4 * error / max(nearby, 1e-300) - 1, 0.0, 1.0)
-    return max(2 * (abs(point.goal - extreme) - ringing * error), 0.0)
+    excess = abs(point.goal - extreme) - ringing * error
+    if beyond and fades and equal >= SHARED:
+        excess = min(excess, abs(point.plain - _clip(point.plain, point.low, point.high)))
+    return max(2 * excess, 0.0)
 
 
 @helper
