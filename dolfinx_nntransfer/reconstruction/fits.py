@@ -145,14 +145,20 @@ def prepare(problem: Problem, p: int, work: Work) -> bool:
     # A flattened network cannot stand in for the element across the wall.
     work.ridge[1] = work.ridge[0] * (1.0 if one_layer else network.residual)
     normalise(work.z, n)
+    if not factorise(work.z, n, network.narrow, work.ridge[0], work.factor):
+        return False
     for k in range(CHECKS):
         x = row(patches.probes[p], k)
-        if network.dim < network.gdim:  # An edge leaves a curved surface, where no sample holds s.
-            x = row(graph.x, work.nodes[max(n - 1 - k, 0)])
         z = in_frame(work.frame, x[0], x[1], x[2])
         unit_row(z, work.z, 0, n, network.narrow, work.rows[k])
         work.priors[k] = own_unit(z, network.narrow)
-    return factorise(work.z, n, network.narrow, work.ridge[0], work.factor)
+        if network.dim < network.gdim:
+            # A probe lies off a curved surface. The last samples stand in, each by its pivot.
+            last = max(n - 1 - k, 0)
+            work.priors[k] = work.factor[last, last] ** 2
+            for i in range(n):
+                work.rows[k, i] = 0.0
+    return True
 
 
 @helper
