@@ -197,7 +197,7 @@ def test_a_failed_save_keeps_the_old_file(path, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "change", "message"),
     [
-        ("local", {"version": 4}, "version 4.*upgrade"),
+        ("local", {"version": 3}, "version 3.*upgrade"),
         ("local", {"format": "other"}, "not a saved surrogate"),
         ("local", {"counts": [10**6]}, "damaged"),
         ("local", {"constants": np.full(5, np.nan)}, "damaged.*constants"),

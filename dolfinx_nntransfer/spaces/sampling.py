@@ -93,10 +93,8 @@ def _lattice(mesh: MeshArrays, degree: int) -> np.ndarray:
 
 def _spreads(points: np.ndarray) -> np.ndarray:
     """The covariance of each set of points, (..., points, d)."""
-    # NumPy is several times faster with the sets along the last axis.
-    points = np.ascontiguousarray(np.moveaxis(points, (-2, -1), (0, 1)))
-    points = points - points.mean(0)
-    return np.einsum("pa...,pb...->...ab", points, points) / len(points)
+    points = points - points.mean(-2, keepdims=True)
+    return points.mT @ points / points.shape[-2]
 
 
 class _Sampler:

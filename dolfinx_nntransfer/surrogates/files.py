@@ -19,7 +19,7 @@ from dolfinx_nntransfer.surrogates.outside import Outside, check_outside
 
 _FORMAT = "dolfinx_nntransfer surrogate"
 # Raise this when older code would misread a file, and go on reading every earlier version.
-_VERSION = 3
+_VERSION = 2
 
 
 def write(
@@ -109,12 +109,10 @@ def _patches(arrays: dict[str, np.ndarray], k: int) -> Patches:
     if arrays["version"] == 1:  # It has no limits.
         limited = np.zeros((len(arrays["counts"]), k))
         arrays = arrays | dict(limited=limited, bounds=np.zeros((len(arrays["points"]), k, 2)))
-    if arrays["version"] < 3:  # Its bounds are level.
-        arrays = arrays | dict(slopes=np.zeros((len(arrays["points"]), k, 3)))
     patches = Patches(*(_finite(arrays, name) for name in Patches._fields))
     p, n, m = len(patches.counts), patches.counts.sum(), patches.centers.shape[-1]
     shapes = [(p, 4, 3), (p, 3, m), (p, k, m), (p, k, 4), (p, k, 2), (p, k), (p,)]
-    shapes += [(n, 3), (n, 3, 3), (n,), (n, k, 2), (n, k, 3), (5,)]
+    shapes += [(n, 3), (n, 3, 3), (n,), (n, k, 2), (5,)]
     for name, array, shape in zip(Patches._fields, patches, shapes):
         if array.shape != shape:
             raise ValueError(f"{name} has shape {array.shape}, not {shape}")

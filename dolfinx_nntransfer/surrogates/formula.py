@@ -8,10 +8,9 @@ frame of its patch,
     unit(p, q) = exp(-r^2) + narrow exp(-rate r^2) + cubic (1 + p . q)^3
                  + roughness (1 + decay r) exp(-decay r),
 
-where r = |p - q|. If the patch is limited, s is clipped to the mean of its samples' tilted
-bounds, bounds_i + g_i . (y - y_i), weighted by their bumps. Here y = (x - origin) / size, padded to
-three coordinates. The constants come from the patches and not from the code, so that a saved
-function never changes.
+where r = |p - q|. If the patch is limited, s is clipped to the mean of its samples' bounds,
+weighted by their bumps. Here y = (x - origin) / size, padded to three coordinates. The constants
+come from the patches and not from the code, so that a saved function never changes.
 """
 
 from typing import NamedTuple
@@ -55,8 +54,7 @@ class Patches(NamedTuple):
     points: np.ndarray  # (samples, 3): y_i.
     metrics: np.ndarray  # (samples, 3, 3): A_i, with orthogonal rows.
     strengths: np.ndarray  # (samples,)
-    bounds: np.ndarray  # (samples, k, 2): low and high at y_i,
-    slopes: np.ndarray  # (samples, k, 3): and their gradient g_i.
+    bounds: np.ndarray  # (samples, k, 2): low and high.
     constants: np.ndarray  # narrow, rate, cubic, power, decay.
     origin: np.ndarray  # The d coordinates of the origin, then the size.
 
@@ -128,18 +126,16 @@ def _bump(patches: Patches, i: int, y: Vector) -> tuple[float, Vector]:
 def _limit(
     patches: Patches, samples: range, c: int, y: Vector, value: float, slope: Vector
 ) -> tuple[float, Vector]:
-    """A value and its gradient, clipped to the mean of some samples' tilted bounds."""
+    """A value and its gradient, clipped to sum_i w_i bounds_i / sum_i w_i over some samples."""
     total = below = above = 0.0
     rises = lower = upper = (0.0, 0.0, 0.0)
     for i in samples:
         if _reaches(patches, i, y):
             bump, rise = _bump(patches, i, y)
-            tilt = row(patches.slopes[i], c)
-            shift = dot(tilt, subtract(y, row(patches.points, i))) - value
-            low, high = patches.bounds[i, c, 0] + shift, patches.bounds[i, c, 1] + shift
+            low, high = patches.bounds[i, c, 0] - value, patches.bounds[i, c, 1] - value
             total, rises = total + bump, add(rises, 1.0, rise)
-            below, lower = below + bump * low, add(add(lower, low, rise), bump, tilt)
-            above, upper = above + bump * high, add(add(upper, high, rise), bump, tilt)
+            below, lower = below + bump * low, add(lower, low, rise)
+            above, upper = above + bump * high, add(upper, high, rise)
     if below <= 0 <= above:
         return value, slope
     change, rise = (below / total, lower) if below > 0 else (above / total, upper)

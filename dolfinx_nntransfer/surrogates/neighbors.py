@@ -5,7 +5,6 @@ samples is max(|A_i (x_j - x_i)|, |A_j (x_j - x_i)|), which counts cells much as
 mesh does: a fine region is far from a coarse sample, however close it lies.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 from mpi4py import MPI
@@ -80,13 +79,9 @@ class Neighbors:
         """Arrays of one row a site, extended by other ranks' rows; and the rows of ``indices``."""
         index_map, rows = self.index_map.including(indices)
         scatterer = index_map.scatterer()
-        return [scatterer.complete(array) for array in arrays], rows
-
-    def reader(self, indices: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-        """From an array of one row a site to the rows at global ``indices``. Both collective."""
-        index_map, rows = self.index_map.including(indices)
-        scatterer = index_map.scatterer()
-        return lambda array: scatterer.complete(array).take(rows, 0)
+        return [
+            np.concatenate([a, scatterer.exchange.backward(a[scatterer.owned])]) for a in arrays
+        ], rows
 
     def _search(self, queries: Sites, count: int) -> tuple[np.ndarray, np.ndarray]:
         squares = np.full((len(queries.x), count), np.inf)

@@ -53,12 +53,9 @@ _GOOD = 1e-5
 # Nor is one, if two in a row are worse than one of the first two, whose error is below this share.
 _FAIR = 0.01
 # A patch is limited if its errors are above this share: more among scattered points, whose bounds
-# fit less well, than in a mesh or grid, whose rows predict themselves.
+# fit less well, than in a mesh or grid, whose rows predict themselves. An inexact patch that holds
+# a plateau is limited too, as the errors miss a jump at its rim.
 _TRUSTED_SCATTERED, _TRUSTED = 0.02, 1e-3
-# The errors miss a jump at a patch's rim. So if its smoothest step is below the first share of its
-# roughest, it is allowed only the second share of those errors, and with a plateau none. More of
-# the second lets such jumps ring; less clips the tails of smooth peaks.
-_UNEVEN, _WARY = 0.03, 0.1
 # In comparing two covers, errors below this share of the spread are alike.
 _EXACT = 1e-10
 # Weights are at most this many spreads: each 1e8 puts some 1e-6 of rounding noise into the values.
@@ -122,7 +119,6 @@ def _fit_cover(samples: Samples, cover: Cover, trusted: float) -> tuple[Blend, f
         metrics=metrics,
         strengths=np.linalg.norm(metrics[:, :d], axis=2).prod(1) ** _FINER,
         bounds=cover.bounds,
-        slopes=cover.slopes,
         constants=np.array([_NARROW, NARROW_POWER, CUBIC, _POWER, _DECAY]),
         origin=np.append(samples.low, samples.size),
     )
@@ -163,9 +159,8 @@ def _fit(
             patches.centers[p], n, n - cover.inner[p], work, weights, patches.kernels[p], errors[p]
         )
         for c in range(len(weights)):
-            allowed = trusted * (_WARY if cover.evenness[p, c] < _UNEVEN else 1.0)
-            allowed = allowed if cover.evenness[p, c] > _EXACT else _EXACT
-            patches.limited[p, c] = errors[p, c] > allowed
+            plateau = cover.levels[p, c] <= _EXACT * work.spreads[c]
+            patches.limited[p, c] = errors[p, c] > (_EXACT if plateau else trusted)
             errors[p, c] *= work.spreads[c]
             for i in range(n):
                 weights[c, i] *= work.spreads[c]

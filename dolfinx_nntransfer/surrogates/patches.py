@@ -12,7 +12,7 @@ from dolfinx_nntransfer.models.samples import Samples, in_3d
 from dolfinx_nntransfer.parallel.communicators import reduce
 from dolfinx_nntransfer.parallel.exchange import Exchange
 from dolfinx_nntransfer.surrogates.neighbors import Neighbors, Sites
-from dolfinx_nntransfer.surrogates.ranges import sample_ranges
+from dolfinx_nntransfer.surrogates.ranges import sample_bounds
 
 # By dimension, the most samples of a patch, and the share of them that it may answer for. Larger
 # patches and smaller shares are more accurate and slower.
@@ -43,11 +43,8 @@ class Cover(NamedTuple):
     inner: np.ndarray  # How many of each patch's last members are near enough to judge it by.
     supports: Sites  # The samples that the patches answer for, patch after patch.
     counts: np.ndarray  # How many each patch answers for.
-    bounds: np.ndarray  # (supports, k, 2): see `Ranges`,
-    slopes: np.ndarray  # also for these.
-    evenness: (
-        np.ndarray
-    )  # (patches, k): the least of the members' `Ranges.widths` over the largest.
+    bounds: np.ndarray  # (supports, k, 2): see `sample_bounds`.
+    levels: np.ndarray  # (patches, k): the least range of the values round any member.
 
 
 def create_cover(
@@ -82,16 +79,15 @@ def create_cover(
     seeds, order = exchange.forward(seed_of), members[:, -1].argsort()
     by_patch = seeds.argsort(kind="stable")
     supports = Sites(*map(exchange.forward, sites)).take(by_patch)
-    *limits, ranges = sample_ranges(neighbors, values, d)
-    bounds, slopes = (exchange.forward(array)[by_patch] for array in limits)
+    bounds, ranges = sample_bounds(neighbors, values, d)
+    bounds = exchange.forward(bounds)[by_patch]
     members, inner = members[order], inner[order]
 
     used = members >= 0
     (*local, values, ranges), members[used] = neighbors.fetch(members[used], *sites, values, ranges)
     counts = np.unique(seeds, return_counts=True)[1]
-    ranges = ranges[np.where(used, members, members[:, -1:])]
-    evenness = ranges.min(1) / ranges.max(1).clip(1e-300)
-    return Cover(Sites(*local), values, members, inner, supports, counts, bounds, slopes, evenness)
+    levels = ranges[members].min(1, initial=np.inf, where=used[..., None])
+    return Cover(Sites(*local), values, members, inner, supports, counts, bounds, levels)
 
 
 def fills_space(comm: MPI.Comm, cover: Cover, dim: int) -> bool:

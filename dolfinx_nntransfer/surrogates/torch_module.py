@@ -113,8 +113,7 @@ def _blend(field: Blend, p: dict[str, Any], x: Any, patches: Any) -> Any:
     y = (x - p["origin"][:-1]) / p["origin"][-1]
     y = torch.nn.functional.pad(y, (0, 3 - field.dim))[:, None]
 
-    ways = (y[:, None] - p["points"][samples])[..., None, :]
-    offsets = (p["metrics"][samples] * ways).sum(4)
+    offsets = (p["metrics"][samples] * (y[:, None] - p["points"][samples])[..., None, :]).sum(4)
     bumps = used * p["strengths"][samples] * (1 - offsets.square().sum(3)).relu() ** power
     weights = bumps.sum(2, True)
 
@@ -128,8 +127,7 @@ def _blend(field: Blend, p: dict[str, Any], x: Any, patches: Any) -> Any:
     values = (p["weights"][patches] * units).sum(3) + (affine[..., :3] @ z)[..., 0] + affine[..., 3]
 
     terms = weights * values
-    bounds = p["bounds"][samples] + (p["slopes"][samples] * ways).sum(4, True)
-    low, high = (bumps[..., None, None] * bounds).sum(2).unbind(3)
+    low, high = (bumps[..., None, None] * p["bounds"][samples]).sum(2).unbind(3)
     terms = torch.where(limited & (terms < low), low, terms)
     terms = torch.where(limited & (terms > high), high, terms)
     total = weights.sum(1)
