@@ -42,13 +42,13 @@ from dolfinx_nntransfer.reconstruction.smoothness import (
 )
 from dolfinx_nntransfer.spaces.basis import Basis
 
-# The six tuned constants. For the first four, more keeps fronts sharper and lets more ringing in.
+# The tuned constants. For the first four, more keeps fronts sharper and lets more ringing in.
 TRUST = 32.0  # No correction is made where e is this many b,
 PER_DEGREE = 0.4  # times powers of this for higher degrees, where less of b is the error.
 SLOPE = 1.7  # How fast the allowed correction grows below that.
 ROOM = 12.0  # How far a peak may rise, in least indicators nearby.
 MARGIN = 3.0  # An estimate may be low by this factor: more clips coarse peaks.
-CLEAR = 50.0  # No network errs by this many e: more is safer, and needs more indicators.
+CLEAR = 50.0  # A network seldom errs by this many e: more is safer, and clips more crests.
 
 # Beside a wall, plain Q2 on quadrilaterals is steadier than a network that errs more than it does.
 _Q2_TRUST = 1.1
