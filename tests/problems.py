@@ -56,6 +56,16 @@ def wall_layers(cell, columns, first, ratio):
     )
 
 
+def annulus(rows, sectors, first):
+    """Straight triangles on 1 < r < 2, in rows that grow from a first height at the inner wall."""
+    r, angles = 1 + np.append(0, np.geomspace(first, 1, rows)), np.arange(sectors) / sectors
+    z = np.outer(r, np.exp(2j * np.pi * angles)).ravel()
+    a = np.arange(rows * sectors)
+    b = a - a % sectors + (a + 1) % sectors
+    cells = np.r_[np.c_[a, a + sectors, b + sectors], np.c_[a, b + sectors, b]]
+    return from_arrays("triangle", np.c_[z.real, z.imag], cells)
+
+
 def delaunay(n, seed):
     """The unit square on about n * n random nodes, with slivers."""
     side = np.linspace(0, 1, n)[:-1, None]

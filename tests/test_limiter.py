@@ -11,6 +11,7 @@ from problems import (
     P2,
     P3,
     WORLD,
+    annulus,
     box,
     boxes,
     cliff,
@@ -183,6 +184,23 @@ def test_a_wall_profile_in_q2_does_not_grow_in_1000_transfers():
     )
     u, v = field(a, P2, lambda x: np.log1p(x[1] / 4e-4)), field(b, P2)
     assert error(round_trips(u, v, 500), u) < 2e-3
+
+
+@pytest.mark.parametrize(("limit", "count"), [(True, 50), (False, 500)])
+def test_quadratics_beside_a_curved_wall_of_thin_cells_do_not_grow(limit, count):
+    """Each mesh's wall lies up to two cells beyond the other's."""
+    u = field(annulus(15, 50, 1e-3), P2, lambda x: ripple(x / 3.5))
+    v = field(annulus(18, 61, 1e-3), P2)
+    assert error(round_trips(u, v, count, limit=limit), u) < 0.03
+
+
+@pytest.mark.parametrize("top", [0.53, 0.55, 0.57])
+def test_a_crest_beside_a_kink_is_not_cut(top):
+    def f(x):
+        return np.cos(3 * (x[1] - top)) + 2 * np.minimum(x[1] - 0.5, 0)
+
+    ours, plain = errors(box("triangle", 10), box("triangle", 17), P3, f)
+    assert ours < plain
 
 
 @pytest.mark.parametrize(("degree", "n"), [(5, 12), (6, 7), (7, 4)])

@@ -30,12 +30,10 @@ def limited(plain, c, e, b, nearby, samples, trust, recovered, patch_e, fades):
     rise = ROOM * nearby
     floor = max(low - room, min(low, plain) - rise, 0 if low >= 0 else -np.inf)
     ceiling = min(high + room, max(high, plain) + rise, 0 if high <= 0 else np.inf)
-    turned = plain < 0 <= low or plain > 0 >= high
-    inside, pull = np.clip(plain, floor, ceiling), trust * b
-    if not turned:
-        pull = TRUST * b * min(TRUST * b / max(range_e, 1e-300), 1)
-        pull = min(pull, range_e * (trust * CLEAR * range_e / max(high - low, 1e-300)) ** 2)
-    start = np.clip(inside, plain - pull, plain + pull)
+    pull = TRUST * b * min(TRUST * b / max(range_e, 1e-300), 1)
+    pull_e = min(range_e, MARGIN * max(e, abs(c)))
+    pull = min(pull, pull_e * (trust * CLEAR * pull_e / max(high - low, 1e-300)) ** 2)
+    start = np.clip(np.clip(plain, floor, ceiling), plain - pull, plain + pull)
 
     # Size
     least, b, change, e = b, max(b, nearby - range_e), goal - start, max(e, 1e-300)

@@ -7,7 +7,8 @@ cell with basis b, the unlimited correction is
 
 With ``residual`` 1 this is s - I_h s, which vanishes at the nodes. With 0 the result is s(x)
 itself, which is steadier for elements whose own interpolation amplifies errors: those of high
-degree, and those that extrapolate towards their vertices.
+degree, and those that extrapolate towards their vertices. Beyond its cell every element does, so
+there the residual falls with the square of the Lebesgue function, sum_j |b_j|.
 """
 
 from collections.abc import Callable
@@ -31,6 +32,8 @@ from dolfinx_nntransfer.reconstruction.polynomials import gather
 BATCH = 64
 # Beyond this squared radius in its frame, a patch knows nothing of a point.
 REACH2 = 2.5
+# Within their cells, the Lebesgue function of linear and quadratic elements is at most this.
+_LEBESGUE = 2.0
 # The edges round this many vertices of a patch give the shape of its cells.
 _SHAPING = 16
 
@@ -210,10 +213,14 @@ def features(
     graph, points, network = problem.graph, problem.points, problem.network
     offset = z = in_frame(work.frame, points.x[point, 0], points.x[point, 1], points.x[point, 2])
     unit_row(z, work.z, 0, n, network.narrow, units)
+    lebesgue = 0.0
+    for j in range(len(work.own)):
+        lebesgue += abs(points.basis[point, j])
+    kept = work.ridge[1] / max(lebesgue / _LEBESGUE, 1.0) ** 2
     for j in range(len(work.own)):
         slot = work.own[j] = work.slots[graph.coincident[graph.cell_nodes[points.cells[point], j]]]
         weight = points.basis[point, j]
-        units[slot] += work.ridge[1] * weight  # u_j - s(x_j) = ridge w_j.
+        units[slot] += kept * weight  # u_j - s(x_j) = ridge w_j.
         offset = add(offset, -weight, (work.z[0, slot], work.z[1, slot], work.z[2, slot]))
     return dot(z, z) <= REACH2, offset
 

@@ -10,7 +10,7 @@ reason for each rule, and tests/test_limiter_rules.py states them in NumPy.
    anyway, and c fades out below e / MARGIN^2.
 2. Range: a value leaves its patch's range by at most twice its excess over what may be ringing, and
    goes at most ROOM nearby indicators further than u_h. It keeps a sign that all samples have.
-   Where u_h itself breaks this, beside a jump or beyond its cell, it is pulled back.
+   Where u_h itself leaves that range, beside a jump or beyond its cell, it is pulled back.
 3. Constants: a constant boundary value stays, as do labels and plateaus in discontinuous cells.
 4. Related columns take the least of their factors (`relations`).
 
@@ -174,7 +174,10 @@ def limit_doubtful(
                     room = _room(here, nearby, element.fades, sites.beyond[at], table, c, nodes)
                     rise = ROOM * nearby
                 floors[c], ceilings[c] = _allowed(here, room, rise)
-                ends[c] = _pulled(here, floors[c], ceilings[c], element.trust, sites.beyond[at])
+                if sites.beyond[at]:
+                    ends[c] = _overruled(here, state.fitted.errors[p, c], floors[c], ceilings[c])
+                else:
+                    ends[c] = _pulled(here, error, floors[c], ceilings[c], element.trust)
                 estimate = min(error, 4 * state.largest[at, c])
                 state.totals[p, c, 1] += (estimate / max(high - low, 1e-300)) ** 2
             _move_together(state.groups[p], starts, values[point], ends, shares)
@@ -269,18 +272,24 @@ def _allowed(point: _Point, room: float, rise: float) -> tuple[float, float]:
 
 
 @helper
-def _pulled(point: _Point, floor: float, ceiling: float, trust: float, beyond: bool) -> float:
-    """Rule 2: u_h, pulled towards the allowed range."""
+def _pulled(point: _Point, own: float, floor: float, ceiling: float, trust: float) -> float:
+    """Rule 2: u_h in its cell, pulled towards the allowed range.
+
+    It rings only beside a jump, where neither is e lost in the range nor b in e, and not where a
+    side's network, whose e is ``own``, agrees with it.
+    """
     plain, goal, error, least, low, high = point
-    if beyond:  # There u_h amplifies noise, so the network overrules it where they disagree.
-        slack = max(2 * error - abs(plain - goal), 0.0)
-        return _clip(_clip(plain, goal - slack, goal + slack), floor, ceiling)
-    pull = trust * least
-    if not (plain < 0 <= low or plain > 0 >= high):
-        # It rings only beside a jump, where neither is e lost in the range nor b in e.
-        pull = TRUST * least * min(TRUST * least / max(error, 1e-300), 1.0)
-        pull = min(pull, error * (trust * CLEAR * error / max(high - low, 1e-300)) ** 2)
+    pull = TRUST * least * min(TRUST * least / max(error, 1e-300), 1.0)
+    error = min(error, MARGIN * max(own, abs(goal - plain)))
+    pull = min(pull, error * (trust * CLEAR * error / max(high - low, 1e-300)) ** 2)
     return _clip(_clip(plain, floor, ceiling), plain - pull, plain + pull)
+
+
+@helper
+def _overruled(point: _Point, error: float, floor: float, ceiling: float) -> float:
+    """Rule 2: beyond its cell u_h amplifies noise, so it yields where the network disagrees."""
+    slack = max(error - abs(point.plain - point.goal), 0.0)
+    return _clip(_clip(point.plain, point.goal - slack, point.goal + slack), floor, ceiling)
 
 
 @helper
