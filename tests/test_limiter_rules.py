@@ -43,7 +43,7 @@ def limited(plain, c, e, b, nearby, samples, trust, recovered, patch_e, fades):
             reach,
             SLOPE * b * (b / e) * max(b / e, 1) + 2 * max(recovered * np.sign(change), -least),
         )
-    reach = max(reach, 2 * (abs(change) - CLEAR * e), 0)
+    reach = max(reach, 2 * (abs(change) - CLEAR * range_e), 0)
     reach = min(reach, (MARGIN * change) ** 2 / e)
     value = start + np.clip(change, -reach, reach)
     return np.clip(value, min(floor, start), max(ceiling, start))
@@ -94,7 +94,7 @@ def test_the_kernels_follow_the_rules(cell, element, name, monkeypatch):
     nnt.interpolate_nonmatching(field(b, element), field(a, element, FIELDS[name]))
 
     found, expected = [], []
-    for plain, problem, sites, kind, state, (smoothness,), first, end, _ in calls:
+    for plain, problem, sites, kind, state, (smoothness,), first, end, *_ in calls:
         graph, samples = problem.graph, problem.patches.samples
         known = np.where(smoothness < 0, np.inf, smoothness)
         for p in range(first, end):

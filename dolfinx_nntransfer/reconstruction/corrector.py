@@ -24,6 +24,7 @@ from dolfinx_nntransfer.reconstruction.patches import (
     grow_patches,
     patch_sizes,
 )
+from dolfinx_nntransfer.reconstruction.recovery import create_gradients
 from dolfinx_nntransfer.reconstruction.relations import Relations, find_relations
 from dolfinx_nntransfer.reconstruction.screening import cluster_ends, gauge, pass_clear
 from dolfinx_nntransfer.reconstruction.sites import Sites, assign, create_sites
@@ -198,8 +199,8 @@ class Corrector:
                 relations.impose(sites.members, state.fitted.corrections)
 
         def run(first: int, end: int) -> None:
-            work = np.empty((14, columns + 4))
-            limiter.limit_doubtful(problem, sites, element, state, smoothness, first, end, work)
+            work = np.empty((6, columns)), create_gradients(state.table)
+            limiter.limit_doubtful(problem, sites, element, state, smoothness, first, end, *work)
 
         in_threads(run, count, 1e-7 * columns * len(vertices) / count)
 

@@ -29,6 +29,8 @@ _STANDS_OUT = (0.0, 2.2, 2.2, 1.6)
 _ACROSS = 0.5
 # or if one vertex is this many times as rough, as noise seldom is.
 _SHARP = 5.0
+# The median is that of the inner vertices, if it is larger and they are this share of all.
+_INNER = 0.25
 # Vertices are rough from this far between the median and the roughest, in logarithms: less leaks
 # less through a kink's weak places, and leaves smaller sides.
 _ROUGH_FROM = 1 / 3
@@ -45,7 +47,7 @@ _ELSEWHERE, _FREE, _ROUGH = -1, -2, -3
 
 
 class _Work(NamedTuple):
-    roughness: np.ndarray  # (2, vertices of a patch)
+    roughness: np.ndarray  # (2, n): of a patch's vertices, and of its inner ones.
     labels: np.ndarray  # For each vertex: the side that has it, or a mark.
     queue: np.ndarray
     marks: np.ndarray  # For each coincident dof: the last side that had one of its nodes,
@@ -155,14 +157,18 @@ def _split(
     graph, lists, count, label = problem.graph, problem.patches.vertices, 0, 0
     for p in chosen:
         vertices, top = lists.items[lists.starts[p] : lists.starts[p + 1]], 0.0
+        inner = 0
         for k in range(len(vertices)):
-            value = misfits[vertices[k]]
-            work.roughness[0, k] = work.roughness[1, k] = value
-            top = max(top, value)
-        median = max(_median(work.roughness[1], len(vertices)), EXACT * top)
+            vertex = np.uint32(vertices[k])
+            work.roughness[0, k] = work.roughness[1, inner] = misfits[vertex]
+            top, inner = max(top, misfits[vertex]), inner + (not graph.on_boundary[vertex])
+        median = _median(work.roughness[0], len(vertices), top)
+        typical = median  # Stars at a wall see less noise, and the others would stand out.
+        if len(vertices) > inner > _INNER * len(vertices):
+            typical = max(median, _median(work.roughness[1], inner, top))
         dim, standing = problem.network.dim, 0
         for k in range(len(vertices)):
-            standing += work.roughness[0, k] > _STANDS_OUT[dim] * median
+            standing += work.roughness[0, k] > _STANDS_OUT[dim] * typical
         if not (standing >= _ACROSS * len(vertices) ** (1 - 1 / dim) or top > _SHARP * median):
             continue
         threshold = median * (top / median) ** _ROUGH_FROM
@@ -213,21 +219,15 @@ def _is_spot(roughness: np.ndarray, n: int, median: float, top: float, dim: int)
 
 
 @helper
-def _median(values: np.ndarray, n: int) -> float:
-    """The median of ``values[:n]``, which Hoare's selection reorders."""
-    low, high, middle = 0, n - 1, n // 2
-    while low < high:
-        pivot, i, j = values[middle], low, high
-        while i <= j:
-            while values[i] < pivot:
-                i += 1
-            while pivot < values[j]:
-                j -= 1
-            if i <= j:
-                values[i], values[j] = values[j], values[i]
-                i, j = i + 1, j - 1
-        low, high = i if j < middle else low, j if middle < i else high
-    return values[middle]
+def _median(values: np.ndarray, n: int, top: float) -> float:
+    """The median of ``values[:n]`` to 0.2%, and at least EXACT ``top``: counting beats sorting."""
+    median, step = top, EXACT
+    for _ in range(14):
+        step, above = np.sqrt(step), 0
+        for k in range(n):
+            above += values[k] > median * step
+        median *= step if 2 * above < n else 1.0
+    return median
 
 
 @helper

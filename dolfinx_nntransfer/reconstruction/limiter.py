@@ -6,8 +6,8 @@ reason for each rule, and tests/test_limiter_rules.py states them in NumPy.
 
 1. Size: with r = b / e, |c| <= SLOPE b (sqrt(trust r) - 1). For linear elements, c also goes at
    most SLOPE b r max(r, 1) beyond twice the estimate of `recovery`. At an inflection, the least
-   indicator nearby, less the patch's e, stands in for b. Twice what c exceeds CLEAR e by passes
-   anyway, and c fades out below e / MARGIN^2.
+   indicator nearby, less the patch's e, stands in for b. Twice what c exceeds CLEAR times
+   the patch's e by passes anyway, and c fades out below e / MARGIN^2.
 2. Range: a value leaves its patch's range by at most twice its excess over what may be ringing, and
    goes at most ROOM nearby indicators further than u_h. It keeps a sign that all samples have.
    Where u_h itself leaves that range, beside a jump or beyond its cell, it is pulled back.
@@ -33,7 +33,7 @@ from dolfinx_nntransfer.reconstruction.plateaus import (
     count_equal,
     is_label,
 )
-from dolfinx_nntransfer.reconstruction.recovery import recovered_error
+from dolfinx_nntransfer.reconstruction.recovery import Gradients, recovered_error
 from dolfinx_nntransfer.reconstruction.relations import is_related
 from dolfinx_nntransfer.reconstruction.sites import Sites
 from dolfinx_nntransfer.reconstruction.smoothness import (
@@ -143,17 +143,18 @@ def limit_doubtful(
     first: int,
     end: int,
     work: np.ndarray,
+    known: Gradients,
 ) -> None:
     """In patches ``first`` to ``end``, add the limited corrections at the doubtful sites.
 
     First u_h is pulled from its cell's mean into the allowed range, and then moved towards the
-    network's value. ``smoothness`` is (columns, vertices), and ``work`` is (14, columns + 4).
+    network's value. ``smoothness`` is (columns, vertices), and ``work`` is (6, columns).
     """
     graph, samples, network = problem.graph, problem.patches.samples, problem.network
     table, values, ranges = state.table, state.values, state.fitted.ranges
     linear, columns = element.linear and network.dim == network.gdim, table.shape[1]
-    goals, starts, ends, shares = work[0], work[1], work[2], work[3]
-    floors, ceilings, gradients = work[4], work[5], work[6:]
+    goals, starts, ends = work[0], work[1], work[2]
+    shares, floors, ceilings = work[3], work[4], work[5]
     for p in range(first, end):
         nodes = samples.items[samples.starts[p] : samples.starts[p + 1]]
         for at in state.doubtful[sites.members.starts[p] : state.stops[p]]:
@@ -170,7 +171,7 @@ def limit_doubtful(
                 here = _Point(plain, goals[c], doubt, least, low, high)
                 room = rise = 0.0
                 if not low <= goals[c] <= high:
-                    nearby = least_nearby(graph, cell, smoothness[c])
+                    nearby = least_nearby(graph, cell, smoothness[c], 0.0)
                     room = _room(here, nearby, element.fades, sites.beyond[at], table, c, nodes)
                     rise = ROOM * nearby
                 floors[c], ceilings[c] = _allowed(here, room, rise)
@@ -188,15 +189,16 @@ def limit_doubtful(
                 error = max(state.errors[at, c], element.distrust * jump, 1e-300)
                 checked = linear and not sites.beyond[at]
                 most = abs(change) * min(MARGIN**2 * abs(change) / error, 1.0)
-                proven = 2 * (abs(change) - CLEAR * error)
+                doubt = max(error, state.fitted.errors[p, c])  # A side may swing more than it says.
+                proven = 2 * (abs(change) - CLEAR * doubt)
                 reach, spare = _reach(element.trust, least, error, checked)
                 if max(min(reach, spare - 2 * least), proven) < most:
-                    b = least_nearby(graph, cell, smoothness[c])
-                    b -= max(error, state.fitted.errors[p, c])
-                    if least < b < np.inf:
-                        reach, spare = _reach(element.trust, b, error, checked)
+                    if not 0 < state.largest[at, c] <= least + doubt:  # It bounds those nearby.
+                        b = least_nearby(graph, cell, smoothness[c], least + doubt) - doubt
+                        if least < b < np.inf:
+                            reach, spare = _reach(element.trust, b, error, checked)
                     if spare - 2 * least < min(most, reach):
-                        second = recovered_error(problem, element.masks, point, table, c, gradients)
+                        second = recovered_error(problem, element.masks, point, table, c, known)
                         reach = min(reach, spare + 2 * max(second * np.sign(change), -least))
                 reach = _clip(max(reach, proven), 0.0, most)
                 value = start + _clip(change, -reach, reach)

@@ -121,18 +121,18 @@ def least_and_largest(graph: Graph, cell: int, smoothness: np.ndarray) -> tuple[
         for vertex in graph.cell_vertices[cell]:
             for at in span(graph.neighbours, np.int64(vertex)):
                 other = np.uint32(graph.neighbours.items[at])
-                if smoothness[other] != UNKNOWN and not graph.on_boundary[other]:
-                    near = min(near, smoothness[other])
+                blind = (smoothness[other] == UNKNOWN) | graph.on_boundary[other]
+                near = min(near, np.inf if blind else smoothness[other])
         outer = max(outer, near) if near < np.inf else outer
     return min(inner, outer, largest), largest
 
 
 @helper
-def least_nearby(graph: Graph, cell: int, smoothness: np.ndarray) -> float:
+def least_nearby(graph: Graph, cell: int, smoothness: np.ndarray, enough: float) -> float:
     """The least indicator of any cell that touches one, where a cell has its vertices' largest.
 
     So it is zero beside a region that the source holds exactly, but not at a mere inflection. It is
-    infinite if none is known.
+    infinite if none is known. The search ends at any that is low ``enough``.
     """
     least = np.inf
     for vertex in graph.cell_vertices[cell]:
@@ -141,6 +141,8 @@ def least_nearby(graph: Graph, cell: int, smoothness: np.ndarray) -> float:
             for j in range(graph.cell_vertices.shape[1]):
                 largest = max(largest, smoothness[np.uint32(graph.cell_vertices[other, j])])
             least = least if largest == UNKNOWN else min(least, largest)
+            if least <= enough:
+                return least
     return least
 
 
