@@ -1,6 +1,6 @@
 """Passing the corrections that need no limiter, and gauging the others.
 
-A patch is *resolved* if e is below b / TRUST at both ends of its cluster. There a correction is
+A patch is *resolved* if e is below b / LEAD at both ends of its cluster. There a correction is
 *clear* if it stays in the patch's range and changes no constant.
 """
 
@@ -16,6 +16,8 @@ from dolfinx_nntransfer.reconstruction.relations import is_related
 from dolfinx_nntransfer.reconstruction.sites import Sites
 from dolfinx_nntransfer.reconstruction.smoothness import largest_jump, least_and_largest
 
+# Less passes more patches unseen, which is faster. From 4 down, steep layers gain less.
+LEAD = 8.0
 # Kinks are sought where e is this share of a cell's largest indicator. Between few rows e can miss
 # one, so b / TRUST is enough where that is so many times b. Less of either finds more, at a cost.
 _SUSPECT, _UNEVEN = 0.1, 5.0
@@ -52,7 +54,7 @@ def pass_clear(
     for p in range(first, end):
         place, resolved = sites.members.starts[p], True
         for c in range(columns):
-            state.bounds[p, c] = min(smoothness[c, ends[p, 0]], smoothness[c, ends[p, 1]]) / TRUST
+            state.bounds[p, c] = min(smoothness[c, ends[p, 0]], smoothness[c, ends[p, 1]]) / LEAD
             extent = ranges[p, c, 1] - ranges[p, c, 0]
             resolved &= errors[p, c] <= max(state.bounds[p, c], ROUNDING * extent)
         for at in span(sites.members, p):
