@@ -54,10 +54,7 @@ def materials(rng, jumps):
 
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("name", FAMILIES)
-def test_no_interface_is_worse_than_without_the_network(name, seed, request):
-    if (name, seed) == ("RT", 0):
-        reason = "a one-sided star with too few dofs for a slope passes for noise"
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
+def test_no_interface_is_worse_than_without_the_network(name, seed):
     cell, element, half, jumps = FAMILIES[name]
     rng = np.random.default_rng([*name.encode(), seed])
     halves = rng.permutation([half, half + 4 - dimension(cell)])

@@ -132,10 +132,19 @@ def test_a_jump_does_not_grow_in_thousands_of_transfers(name):
 
 
 @pytest.mark.skipif(MPI.COMM_WORLD.size > 1, reason="slow where ranks share cores")
-@pytest.mark.parametrize("seed", range(3))
-def test_a_jump_does_not_grow_where_all_stars_touch_a_wall(seed):
-    f = shaped("RT2-3D", lambda x, i: cliff(x) * wave(x, i))
-    u, v = (field(m, ("BDM", 1), f) for m in boxes("tetrahedron", 2, seed))
+@pytest.mark.parametrize("seed", [2, 5])
+@pytest.mark.parametrize("name", ["RT", "BDM", "N1curl2", "Legendre"])
+def test_a_jump_does_not_grow_on_slivers(name, seed):
+    f = shaped(name, lambda x, i: (1 + i) * cliff(x) + 0.3 * wave(x, i))
+    u, v = (field(m, CASES[name][1], f) for m in (delaunay(8, seed), delaunay(9, seed + 9)))
+    assert np.linalg.norm(round_trips(u, v, 1000).x.array) < 1.3 * np.linalg.norm(u.x.array)
+
+
+@pytest.mark.skipif(MPI.COMM_WORLD.size > 1, reason="slow where ranks share cores")
+@pytest.mark.parametrize(("n", "seed"), [(2, 0), (2, 1), (3, 20)])
+def test_a_jump_does_not_grow_where_most_stars_touch_a_wall(n, seed):
+    f = shaped("RT2-3D", lambda x, i: (1 + i) * cliff(x) + 0.3 * wave(x, i))
+    u, v = (field(m, ("BDM", 1), f) for m in boxes("tetrahedron", n, seed))
     assert np.linalg.norm(round_trips(u, v, 500).x.array) < 1.2 * np.linalg.norm(u.x.array)
 
 

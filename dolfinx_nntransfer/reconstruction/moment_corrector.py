@@ -14,7 +14,7 @@ from dolfinx_nntransfer.reconstruction.moment_fits import Moments, fit_moments, 
 from dolfinx_nntransfer.reconstruction.moment_limiter import limit_moments
 from dolfinx_nntransfer.reconstruction.moment_polynomials import create_polynomials
 from dolfinx_nntransfer.reconstruction.moment_stars import StarFits
-from dolfinx_nntransfer.reconstruction.moment_units import choose_kernel
+from dolfinx_nntransfer.reconstruction.moment_units import KERNELS
 from dolfinx_nntransfer.reconstruction.traces import Traces
 from dolfinx_nntransfer.reconstruction.weights import Weights
 from dolfinx_nntransfer.spaces.functionals import value_directions
@@ -48,7 +48,7 @@ class MomentCorrector:
         self._problem = problem = Problem(graph, patches, members, points, source.network(damped))
         degree = max(basis.superdegree, 1)
         trend = create_polynomials(degree, mesh.gdim, value_directions(basis), _FAINT_TREND)
-        kernel = choose_kernel(mesh.dim, len(trend.directions))
+        kernel = KERNELS[mesh.dim]
         if damped:
             kernel = kernel._replace(ridge=problem.network.ridge, window=0.0)
         self._moments = Moments(functionals, trend, kernel)

@@ -4,8 +4,8 @@ There u_h is no refuge, as repeated transfers amplify it. The polynomial p at a 
 those of its cell's vertices (`moment_stars`), without any whose misfit r or b is CONTRAST times the
 least: beside an interface that leaves one side. The refuge is the value nearest to u_h within
 MARGIN b of p. From there the value goes towards the network's by at most TRUST b^3 / e^2, where e
-is the network's error indicator (`checks`), and farther where b is as large as noise. A continuous
-element is its own refuge.
+is the network's error indicator (`checks`), and farther where even the quietest vertex has noise. A
+continuous element is its own refuge.
 
 A correction above CLEAR e is *clear*, and needs no star.
 """
@@ -21,15 +21,12 @@ from dolfinx_nntransfer.reconstruction.moment_polynomials import (
     evaluate,
     monomials,
 )
-from dolfinx_nntransfer.reconstruction.moment_stars import StarFits, Stars
+from dolfinx_nntransfer.reconstruction.moment_stars import MISFIT, NOISE, ROUGH, StarFits, Stars
 
 # More keeps more of the network, which is steadier, and more of its ringing.
 TRUST = 6.0
 # Below this b / e, the trust falls only in proportion: less lets noise grow on slivers.
 _LEAST_LEAD = 0.5
-# A b above this share of the patch's largest dof is noise, which only the network
-# damps: less bounds it sooner, and lets more ringing pass on coarse meshes.
-_NOISE = 0.03
 # Less keeps weaker jumps sharp, and lets false ones grow.
 CONTRAST = 4.0
 # A star that misses some fields, as at a wall, errs by at least this share of r, whatever its b.
@@ -111,22 +108,20 @@ def _find_doubtful(
 
 @helper
 def _weigh(
-    places: np.ndarray, fits: np.ndarray, vertices: np.ndarray, weights: np.ndarray, noise: float
+    places: np.ndarray, fits: np.ndarray, vertices: np.ndarray, weights: np.ndarray, noisy: float
 ) -> None:
     """Weigh a cell's stars: fade out those with CONTRAST times the least r, then the least b.
 
-    Where even the least is noise, no interface is credible, and more stars count.
+    Where all are ``noisy``, no interface is credible, and the contrast must be 1 + noisy times that.
     """
     for j in range(len(vertices)):
-        weights[j] = fits[places[vertices[j]], -1] < np.inf
-    for k in range(fits.shape[1] - 2, fits.shape[1]):
+        weights[j] = fits[places[vertices[j]], MISFIT] < np.inf
+    for k in ROUGH, MISFIT:
         least = np.inf
         for j in range(len(vertices)):
             least = min(least, fits[places[vertices[j]], k]) if weights[j] > 0.5 else least
         for j in range(len(vertices)):
-            ratio = fits[places[vertices[j]], k] / (
-                CONTRAST * least * (1 + (2 * least / noise) ** 2)
-            )
+            ratio = fits[places[vertices[j]], k] / (CONTRAST * least * (1 + noisy))
             weights[j] *= max(1 - ratio**4, 0.0) if weights[j] else 0.0
 
 
@@ -138,7 +133,7 @@ def _refuge(
     x: np.ndarray,
     plain: np.ndarray,
     unit: float,
-    noise: float,
+    noisy: float,
     work: np.ndarray,
 ) -> float:
     """Put the refuge less u_h at x in ``work[0]``, and return the b that bounds its error.
@@ -146,7 +141,7 @@ def _refuge(
     ``fits`` are one column's, and ``plain``, (values,), is its u_h, of the order ``unit``.
     """
     refuge, terms, weights, size = work[0], work[1], work[2], len(plain)
-    _weigh(stars.places, fits, vertices, weights, noise)
+    _weigh(stars.places, fits, vertices, weights, noisy)
     misfit = bound = total = 0.0
     for a in range(size):
         refuge[a] = 0.0
@@ -155,9 +150,9 @@ def _refuge(
             fit = fits[stars.places[vertex]]
             z = in_frame(stars.frames[stars.places[vertex]], x[0], x[1], x[2])
             weight = weights[j] / (0.1 + dot(z, z))
-            misfit, total = misfit + weight * fit[-1], total + weight
+            misfit, total = misfit + weight * fit[MISFIT], total + weight
             blind = stars.ranks[vertex, 1] < stars.complete
-            bound += weight * max(fit[-1], _BLIND * blind * fit[-2])
+            bound += weight * max(fit[MISFIT], _BLIND * blind * fit[ROUGH])
             monomials(stars.polynomials, z, terms)
             for a in range(0 if stars.continuous else size):
                 refuge[a] += weight * (evaluate(stars.polynomials, fit, terms, a) - plain[a])
@@ -189,10 +184,12 @@ def _limit(
         for at in range(members.starts[p], members.starts[p + 1], size):
             point = np.int64(members.items[at])
             for c in range(values.shape[1] if doubtful[at] else 0):
-                vertices, least = problem.graph.cell_vertices[points.cells[point]], np.inf
+                vertices = problem.graph.cell_vertices[points.cells[point]]
                 error, unit = fitted.errors[p, c] + 1e-300, fitted.ranges[p, c, 1] + 1e-300
+                least = noise = np.inf
                 for vertex in vertices:
-                    least = min(least, fits[stars.places[vertex], c, -1])
+                    least = min(least, fits[stars.places[vertex], c, MISFIT])
+                    noise = min(noise, fits[stars.places[vertex], c, NOISE])
                 if _WITHIN_REACH * error < factor * least < np.inf:
                     totals[p, c, 1] += (error / (2 * unit)) ** 2
                     continue
@@ -201,15 +198,15 @@ def _limit(
                     fitted.corrections[at : at + size, c],
                 )
                 unit = max(unit, least) if least < np.inf else unit
-                noise = _NOISE * unit
+                noisy = min(noise / (stars.loud * unit), 1e9) ** 2
                 misfit = factor * _refuge(
-                    stars, fits[:, c], vertices, points.x[point], plain, unit, noise, work
+                    stars, fits[:, c], vertices, points.x[point], plain, unit, noisy, work
                 )
                 for a in range(size):
                     gaps[a] = correction[a] - gaps[a]
                 gap, wanted = _length(gaps, unit) + 1e-300, _length(correction, unit)
                 lead = min(misfit / error, 1e9)
-                reach = TRUST * lead * max(lead, _LEAST_LEAD) + (misfit / noise) ** 2
+                reach = TRUST * lead * max(lead, _LEAST_LEAD) + factor**2 * noisy
                 share = min(reach * (misfit / gap), 1.0)
                 for a in range(size):
                     correction[a] -= (1 - share) * gaps[a]

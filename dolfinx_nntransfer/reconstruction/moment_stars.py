@@ -1,14 +1,16 @@
 """The least-squares polynomial of each vertex's star, where dofs are moments.
 
 It has one degree more than the element holds, as far as the star can tell. Its misfit is b, and
-that of the element's own degree is r.
+that of the element's own degree is r. Noise can fit one star by chance, and repeated transfers seek
+out such noise. So r and b are at least the lower quartile of the neighbours', and that of their b
+is the vertex's *noise*.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from dolfinx_nntransfer.geometry.adjacency import length
+from dolfinx_nntransfer.geometry.adjacency import length, span
 from dolfinx_nntransfer.jit import helper, kernel
 from dolfinx_nntransfer.parallel.threads import in_threads
 from dolfinx_nntransfer.rbf.frame import covariance, enclose, stretch
@@ -32,6 +34,13 @@ _HANDICAP = 1.2
 _LOWER = 0.05
 # A misfit that falls by the square of this with one degree more is rounding.
 _EXACT = 3e4
+# The share of a patch's largest dof from which noise counts: at lowest order, and for the others.
+# Only the network damps it: less bounds it sooner, and lets more ringing pass on coarse meshes.
+_LOUD = 0.02, 0.003
+# From this many neighbours on, the second least stands for their lower quartile; else the least.
+_QUARTILE_FROM = 5
+# The last three numbers of a fit.
+NOISE, ROUGH, MISFIT = -3, -2, -1
 # To the power of the degree: see `Polynomials`.
 _FAINT = 0.1
 
@@ -42,6 +51,7 @@ class Stars(NamedTuple):
     polynomials: Polynomials
     complete: int  # The dimension of the polynomials on the cells.
     continuous: bool  # Whether the element's whole value is, so that u_h does not grow.
+    loud: float  # See _LOUD.
     places: np.ndarray  # Its row of `frames`; -1 until it is found.
     starts: np.ndarray  # Where its `orthonormal_fields` begin in `data`.
     ranks: np.ndarray  # (vertices, 2): how many of them are below the highest degree, and in all.
@@ -63,6 +73,7 @@ class StarFits:
             polynomials,
             complete=polynomial_count(degree, network.dim) * len(directions),
             continuous=bool((basis.masks == 1).any()),
+            loud=_LOUD[basis.element.embedded_subdegree != 0],
             places=np.full(count, -1),
             starts=np.empty(count, np.int64),
             ranks=np.empty((count, 2), np.int64),
@@ -71,16 +82,23 @@ class StarFits:
         )
 
     def __call__(self, table: np.ndarray, vertices: np.ndarray) -> np.ndarray:
-        """From real dofs, (nodes, columns), to what `_fit_stars` sets for some vertices."""
+        """From real dofs, (nodes, columns), to the fits, which are set for some vertices.
+
+        Returns:
+            (stars, columns, coefficients + 3): the polynomial, then NOISE, ROUGH (r), MISFIT (b).
+        """
         stars, polynomials, graph = self.stars, self.stars.polynomials, self._problem.graph
-        self._find_stars(vertices[stars.places[vertices] < 0])
+        near = graph.neighbours.union(vertices, len(graph.keys))
+        self._find_stars(near[stars.places[near] < 0])
         widest = self._dofs.max() + polynomials.coefficients
-        fits = np.empty((self._found, table.shape[1], polynomials.coefficients + 2))
+        fits = np.empty((self._found, table.shape[1], polynomials.coefficients + 3))
+        own = np.empty((self._found, table.shape[1], 2))
 
         def run(start: int, stop: int) -> None:
-            _fit_stars(graph, stars, table, vertices[start:stop], np.empty(widest), fits)
+            _fit_stars(graph, stars, table, near[start:stop], np.empty(widest), fits, own)
 
-        in_threads(run, len(vertices), 1e-9 * widest * polynomials.size * table.shape[1])
+        in_threads(run, len(near), 1e-9 * widest * polynomials.size * table.shape[1])
+        _consult_neighbours(graph, stars.places, vertices, own, fits)
         return fits
 
     def _find_stars(self, vertices: np.ndarray) -> None:
@@ -134,8 +152,9 @@ def _fit_stars(
     vertices: np.ndarray,
     rest: np.ndarray,
     fits: np.ndarray,
+    own: np.ndarray,
 ) -> None:
-    """Set ``fits``, (stars, columns, coefficients + 2): the polynomial, r and b.
+    """Set the polynomials in ``fits``, and each star's ``own`` r and b, (stars, columns, 2).
 
     A misfit is the root of the sum of squares over the spare dofs, and infinite without any.
     ``rest`` is work space.
@@ -162,8 +181,38 @@ def _fit_stars(
                 misfit = higher
                 for i in range(size):
                     fit[i] += rest[n + i]
-            fit[size] = min(max(rough, misfit), _EXACT * misfit if complete else np.inf)
-            fit[size + 1] = misfit + _LOWER * fit[size]
+            rough = min(max(rough, misfit), _EXACT * misfit if complete else np.inf)
+            own[stars.places[vertex], c, ROUGH] = rough
+            own[stars.places[vertex], c, MISFIT] = misfit + _LOWER * rough
+
+
+@kernel
+def _consult_neighbours(
+    graph: Graph, places: np.ndarray, vertices: np.ndarray, own: np.ndarray, fits: np.ndarray
+) -> None:
+    """Set the last three numbers of some vertices' ``fits``, from the stars' ``own`` r and b."""
+    for vertex in vertices:
+        for c in range(own.shape[1]):
+            fit, mine = fits[places[vertex], c], own[places[vertex], c]
+            rough = _lower_quartile(graph, places, vertex, own, c, ROUGH)
+            noise = _lower_quartile(graph, places, vertex, own, c, MISFIT)
+            fit[NOISE] = noise if noise < np.inf else mine[MISFIT]
+            fit[ROUGH] = max(mine[ROUGH], rough if rough < np.inf else 0.0)
+            fit[MISFIT] = max(mine[MISFIT], fit[NOISE])
+
+
+@helper
+def _lower_quartile(
+    graph: Graph, places: np.ndarray, vertex: int, own: np.ndarray, c: int, k: int
+) -> float:
+    """Of the finite ``own[:, c, k]`` of a vertex's neighbours; infinite without any."""
+    least, second, count = np.inf, np.inf, 0
+    for at in span(graph.neighbours, vertex):
+        other = graph.neighbours.items[at]
+        value = np.inf if other == vertex else own[places[other], c, k]
+        least, second = min(least, value), min(second, max(least, value))
+        count += value < np.inf
+    return second if count >= _QUARTILE_FROM else least
 
 
 @helper

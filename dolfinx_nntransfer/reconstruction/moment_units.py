@@ -35,18 +35,11 @@ class Kernel(NamedTuple):
 
 
 # By dimension.
-_KERNELS = {
+KERNELS = {
     1: Kernel(1e-6, 0.0, 10.0, 1e-7, 0.0),
-    2: Kernel(1e-5, 0.0, 10.0, 1e-6, 0.0),
+    2: Kernel(2e-5, 10.0, 2.0, 1e-6, 0.0),
     3: Kernel(6e-3, 1e3, 5.0, 3e-4, 2.2),
 }
-# In 2D a tensor leaves each component so few samples that, on slivers, the other kernel amplifies.
-_TENSOR_KERNEL = Kernel(1e-3, 100.0, 10.0, 1e-4, 0.5)
-
-
-def choose_kernel(dim: int, components: int) -> Kernel:
-    """For an element with so many independent components."""
-    return _TENSOR_KERNEL if dim == 2 and components > 2 else _KERNELS[dim]
 
 
 class Units(NamedTuple):

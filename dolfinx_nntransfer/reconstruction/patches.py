@@ -44,11 +44,12 @@ SIZES = {
     (3, True): Sizes(2, 4, 300, 440, 1.0),
     (3, False): Sizes(2, 4, 320, 560, 4.0),
 }
-# For dofs that are moments, by dimension. A cluster with few samples round it amplifies noise.
+# For dofs that are moments, by dimension, and for scalars, vectors and tensors: a moment tells of
+# one component. A cluster with few samples round it amplifies noise.
 MOMENT_SIZES = {
-    1: Sizes(4, 12, 20, 40, 1.0),
-    2: Sizes(3, 5, 144, 176, 1.0, rim=1.6),
-    3: Sizes(2, 4, 288, 336, 1.0, rim=1.3),
+    1: 3 * [Sizes(4, 12, 20, 40, 1.0)],
+    2: [Sizes(3, 5, least, least + 32, 1.0, rim=1.6) for least in (144, 144, 192)],
+    3: 3 * [Sizes(2, 4, 288, 336, 1.0, rim=1.3)],
 }
 # Up to this many moments per vertex, neighbours share a patch: more is faster, and less accurate.
 _SHARED_MOMENTS = 15
@@ -102,7 +103,7 @@ def patch_sizes(mesh: MeshArrays, basis: Basis) -> Sizes:
     per_vertex = per_cell * _CELLS_PER_VERTEX.get((mesh.dim, corners), 1)
     if not basis.nodal:
         per_vertex += _EDGES_PER_VERTEX.get((mesh.dim, corners), 0) * (basis.masks == 3).sum()
-        sizes = MOMENT_SIZES[mesh.dim]
+        sizes = MOMENT_SIZES[mesh.dim][len(basis.element.value_shape)]
     per_edge = max(basis.degree, per_vertex ** (1 / mesh.dim), 1)
     hops = max(0, int((sizes.hops + 1) / per_edge - 0.3))
     hops = max(hops, int(not basis.nodal and per_vertex <= _SHARED_MOMENTS))
