@@ -112,7 +112,7 @@ def _weigh(
 ) -> None:
     """Weigh a cell's stars: fade out those with CONTRAST times the least r, then the least b.
 
-    Where all are ``noisy``, no interface is credible, and the contrast must be 1 + noisy times that.
+    Where all are ``noisy``, an interface is less credible, and needs more contrast.
     """
     for j in range(len(vertices)):
         weights[j] = fits[places[vertices[j]], MISFIT] < np.inf
