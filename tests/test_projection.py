@@ -149,7 +149,9 @@ def test_the_transpose_is_the_adjoint(space, offset):
     nnt.interpolate_nonmatching(v, u, interpolation_data=data)
     data.apply_transpose(back, weights)
     products = WORLD.allreduce(np.array([owned(back) @ owned(u), owned(weights) @ owned(v)]))
-    assert products[0] == pytest.approx(products[1], rel=1e-6)  # Weights are single precision.
+    squares = WORLD.allreduce(np.array([owned(w) @ owned(w) for w in (weights, v)]))
+    # Weights are single precision, and the products' terms cancel.
+    assert products[0] == pytest.approx(products[1], abs=3e-8 * np.sqrt(squares.prod()))
 
 
 @pytest.mark.parametrize(("cell", "n"), [("triangle", 12), ("tetrahedron", 4)])
