@@ -2,6 +2,7 @@
 
 import functools
 import pickle
+from dataclasses import replace
 from pathlib import Path
 
 from mpi4py import MPI
@@ -121,16 +122,18 @@ def test_torch_module_under_function_transforms(name):
     assert module(x[:0]).shape == (0, 2)
 
 
-@pytest.mark.parametrize("setting", ["inference_mode", "default_device"])
+@pytest.mark.parametrize("setting", ["inference_mode", "default_device", "autocast"])
 @pytest.mark.parametrize(
     "model", [nnt.RBFELM(30, 0.5, train_steps=2), nnt.ELM(), nnt.MLP((8,), 5, 5)]
 )
 def test_training_does_not_depend_on_the_settings_of_torch(model, setting):
     torch = pytest.importorskip("torch")
+    model = replace(model, dtype="float32")  # Autocast leaves doubles alone.
     expected = nnt.fit_points(X.T, f(X).T, model, check=False)(Y)
+    autocast = torch.autocast("cpu", enabled=setting == "autocast")
     torch.set_default_device("meta" if setting == "default_device" else None)
     try:
-        with torch.inference_mode(setting == "inference_mode"):
+        with torch.inference_mode(setting == "inference_mode"), autocast:
             assert np.array_equal(nnt.fit_points(X.T, f(X).T, model, check=False)(Y), expected)
     finally:
         torch.set_default_device(None)

@@ -1,6 +1,7 @@
 """torch, imported only when a network is trained in it or handed over to it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ except ModuleNotFoundError as error:
         name="torch",
     ) from error
 
-__all__ = ["array", "check_device", "tensor", "tensors", "torch"]
+__all__ = ["array", "check_device", "plain_modes", "tensor", "tensors", "torch"]
 
 
 def tensor(values: np.ndarray, model: RBFELM | ELM | MLP) -> Any:
@@ -35,6 +36,18 @@ def tensors(arrays: Mapping[str, np.ndarray], model: RBFELM | ELM | MLP) -> dict
 def array(values: Any) -> np.ndarray:
     """A tensor in double precision on the CPU."""
     return values.detach().cpu().double().numpy()
+
+
+@contextmanager
+def plain_modes(model: RBFELM | ELM | MLP) -> Iterator[None]:
+    """Suspend the modes that the caller has set for its own models.
+
+    Autocast would round to half precision, inference mode forbids gradients, and a tensor that
+    names no device here belongs on the CPU.
+    """
+    no_autocast = torch.autocast(torch.device(model.device).type, enabled=False)
+    with no_autocast, torch.inference_mode(False), torch.device("cpu"):
+        yield
 
 
 def check_device(model: RBFELM | ELM | MLP) -> None:

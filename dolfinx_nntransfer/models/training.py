@@ -29,8 +29,7 @@ def train(
 
         tensors.check_device(model)
     trial = Trial.create(Samples.create(comm, x, values, model.seed), model)
-    # The caller's settings of torch are for the caller's models: tensors name their device here.
-    with within_share(), tensors.torch.inference_mode(False), tensors.torch.device("cpu"):
+    with within_share(), tensors.plain_modes(model):
         if isinstance(model, RBFELM):
             network, error = rbf_elm.fit(trial, model)
         elif isinstance(model, ELM):
