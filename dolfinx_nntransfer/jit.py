@@ -72,11 +72,13 @@ def native(in_python: Callable) -> Callable[[Callable], Any]:
 
 @native(lambda array, index: None)
 def prefetch(typing_context: Any, array: Any, index: Any) -> Any:
-    """In a kernel, start loading ``array.flat[index]`` into the cache; it may lie past the end."""
+    """In a kernel, start loading ``array[index]`` into the cache; it may lie past the end."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        data = context.make_array(array)(context, builder, args[0]).data
-        address = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
+        given = context.make_array(array)(context, builder, args[0])
+        indices = [args[1], *[cgutils.intp_t(0)] * (array.ndim - 1)]
+        item = cgutils.get_item_pointer(context, builder, array, given, indices)
+        address = builder.bitcast(item, cgutils.voidptr_t)
         flags = [cgutils.int32_t(flag) for flag in (0, 3, 1)]  # Read, keep, data.
         kind = ir.FunctionType(ir.VoidType(), [value.type for value in (address, *flags)])
         call = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")

@@ -67,7 +67,7 @@ def boundary_level(
             equal = 0
             for place in span(graph.stars, np.int64(graph.cell_vertices[cell, j])):
                 node = graph.stars.items[place]
-                equal += graph.coincident[node] == node and abs(table[node, c] - level) <= tolerance
-            if equal >= degree + 2:
-                return level
+                equal += abs(table[node, c] - level) <= tolerance and graph.coincident[node] == node
+                if equal == degree + 2:
+                    return level
     return np.nan

@@ -7,7 +7,7 @@ A patch is *resolved* if e is below b / LEAD at both ends of its cluster. There 
 import numpy as np
 
 from dolfinx_nntransfer.geometry.adjacency import span
-from dolfinx_nntransfer.jit import helper, kernel
+from dolfinx_nntransfer.jit import helper, kernel, prefetch
 from dolfinx_nntransfer.reconstruction.graph import Graph
 from dolfinx_nntransfer.reconstruction.limiter import ROUNDING, TRUST, Element, Limiting
 from dolfinx_nntransfer.reconstruction.patches import Patches
@@ -23,6 +23,8 @@ LEAD = 8.0
 _SUSPECT, _UNEVEN = 0.1, 5.0
 # Shares of a range below this are rounding in an ill-conditioned fit.
 EXACT = 1e-9
+# Each lookup is started this many sites before the next: more hides more latency.
+_AHEAD = 32
 
 
 def cluster_ends(patches: Patches) -> np.ndarray:
@@ -58,6 +60,7 @@ def pass_clear(
             extent = ranges[p, c, 1] - ranges[p, c, 0]
             resolved &= errors[p, c] <= max(state.bounds[p, c], ROUNDING * extent)
         for at in span(sites.members, p):
+            _prefetch_sites(graph, sites, values, at)
             point, clear = np.uint32(sites.members.items[at]), resolved and not sites.beyond[at]
             for c in range(columns if clear else 0):
                 low, high, change = ranges[p, c, 0], ranges[p, c, 1], corrections[at, c]
@@ -78,6 +81,25 @@ def pass_clear(
             extent = ranges[p, c, 1] - ranges[p, c, 0]
             share = errors[p, c] / extent if errors[p, c] < extent else 0.0
             state.totals[p, c, 0], state.totals[p, c, 1] = 0.0, passed * share**2
+
+
+@helper
+def _prefetch_sites(graph: Graph, sites: Sites, values: np.ndarray, at: int) -> None:
+    """Start loading the value of a later site, and what leads to the stars of one at a wall."""
+    step = np.uint64(_AHEAD)
+    near, mid, far = at + step, at + step + step, at + step + step + step
+    if far >= len(sites.cells):
+        return
+    prefetch(values, sites.members.items[far])
+    if sites.faces[far]:
+        prefetch(graph.cell_nodes, sites.cells[far])
+        prefetch(graph.cell_vertices, sites.cells[far])
+    if sites.faces[mid]:
+        for vertex in graph.cell_vertices[sites.cells[mid]]:
+            prefetch(graph.stars.starts, vertex)
+    if sites.faces[near]:
+        for vertex in graph.cell_vertices[sites.cells[near]]:
+            prefetch(graph.stars.items, graph.stars.starts[vertex])
 
 
 @helper

@@ -11,7 +11,7 @@ import numpy as np
 from dolfinx_nntransfer.geometry.adjacency import AdjacencyList, length, span
 from dolfinx_nntransfer.geometry.keys import NO_KEY, cell_key
 from dolfinx_nntransfer.geometry.vectors import dot, dual, norm, row, subtract
-from dolfinx_nntransfer.jit import helper, kernel
+from dolfinx_nntransfer.jit import helper, kernel, prefetch
 from dolfinx_nntransfer.parallel.threads import in_threads
 from dolfinx_nntransfer.reconstruction.graph import Graph
 from dolfinx_nntransfer.reconstruction.polynomials import (
@@ -24,6 +24,8 @@ from dolfinx_nntransfer.reconstruction.polynomials import (
 UNKNOWN = -1.0
 # Polynomials that a star sees more weakly than this count as absent from it.
 _RANK_TOLERANCE = 1e-7
+# Each lookup is started this many vertices before the next: more hides more latency.
+_AHEAD = 4
 
 
 class _Bases(NamedTuple):
@@ -222,6 +224,25 @@ def _add_twists(
     return rank
 
 
+@helper
+def _prefetch_stars(
+    stars: AdjacencyList, bases: _Bases, table: np.ndarray, vertices: np.ndarray, k: int
+) -> None:
+    """Start the three dependent lookups of `_measure`, each for a later vertex than the k-th."""
+    if k + 3 * _AHEAD >= len(vertices):
+        return
+    near, mid, far = vertices[k + _AHEAD], vertices[k + 2 * _AHEAD], vertices[k + 3 * _AHEAD]
+    prefetch(stars.starts, far)
+    prefetch(bases.starts, far)
+    prefetch(bases.counts, far)
+    prefetch(stars.items, stars.starts[mid])
+    prefetch(stars.items, stars.starts[mid + 1] - 1)
+    for i in range(0, bases.counts[mid] * length(stars, mid), 4):  # A cache line holds four pairs.
+        prefetch(bases.pairs, bases.starts[mid] + i)
+    for at in span(stars, near):
+        prefetch(table, stars.items[at])
+
+
 @kernel
 def _measure(
     stars: AdjacencyList,
@@ -235,6 +256,7 @@ def _measure(
     """result[c, v] = scale max |u - Q Q^T u| over the star of v, for column c of ``table``."""
     pairs = bases.pairs
     for k in range(len(vertices)):
+        _prefetch_stars(stars, bases, table, vertices, k)
         vertex = np.uint32(vertices[k])
         start, n = np.uint64(stars.starts[vertex]), np.uint64(length(stars, vertex))
         for c in range(table.shape[1]):

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse
 
 from dolfinx_nntransfer.geometry.vectors import dual, row
-from dolfinx_nntransfer.jit import kernel
+from dolfinx_nntransfer.jit import kernel, prefetch
 from dolfinx_nntransfer.parallel.exchange import Exchange
 from dolfinx_nntransfer.parallel.threads import in_threads
 from dolfinx_nntransfer.spaces.meshes import MeshArrays
@@ -17,6 +17,8 @@ from dolfinx_nntransfer.spaces.subspaces import SubSpace
 _CHUNK = 16384
 # Points evaluated at once, so that their weights stay in the cache from one column to the next.
 _BLOCK = 128
+# A cell's nodes are fetched this many points early: more hides more latency, and crowds the cache.
+_AHEAD = 48
 # Basis values within this many roundings of 0 or 1 are that number, so that -1e-16 makes no
 # positive field negative and a shared node keeps its value.
 _ROUNDINGS = 16
@@ -148,6 +150,8 @@ def _evaluate(
         for m in range(weights.shape[1]):
             for c in range(table.shape[1]):
                 for p in range(np.uint64(first), np.uint64(min(first + _BLOCK, len(cells)))):
+                    if np.int64(p) + _AHEAD < len(cells):
+                        prefetch(cell_nodes, cells[p + np.uint64(_AHEAD)])
                     cell, total = np.uint32(cells[p]), 0.0
                     for j in range(weights.shape[2]):
                         total += weights[p, m, j] * table[np.uint32(cell_nodes[cell, j]), c]
