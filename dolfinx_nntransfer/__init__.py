@@ -61,8 +61,8 @@ def __getattr__(name: str) -> Any:
     if not _MODULES[name].startswith("surrogates") and importlib.util.find_spec("dolfinx") is None:
         raise ModuleNotFoundError(
             f"{name} needs dolfinx 0.10 or 0.11, which PyPI does not have. Install it with "
-            "`conda install -c conda-forge fenics-dolfinx mpich`, or use the official Docker "
-            "image. fit_points and load work without it.",
+            "`conda install -c conda-forge fenics-dolfinx mpich`. "
+            "fit_points and load work without it.",
             name="dolfinx",
         )
     value = globals()[name] = getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

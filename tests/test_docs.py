@@ -1,5 +1,6 @@
 """The Python blocks of each page of the manual, run in order as one program."""
 
+import inspect
 import re
 from pathlib import Path
 
@@ -37,3 +38,9 @@ def test_the_snippets_run(page, tmp_path, monkeypatch):
 def test_the_api_page_lists_every_public_name():
     listed = re.findall(r"^::: dolfinx_nntransfer\.(\w+)", (ROOT / "docs/api.md").read_text(), re.M)
     assert sorted(listed) == sorted(nnt.__all__)
+
+
+def test_the_signatures_of_public_calls_can_be_read():
+    methods = [m for kind in (nnt.Transfer, nnt.Surrogate) for m in vars(kind).values()]
+    for call in filter(inspect.isfunction, [*methods, *(getattr(nnt, n) for n in nnt.__all__)]):
+        assert "return" in inspect.get_annotations(call), call

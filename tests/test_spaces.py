@@ -135,7 +135,7 @@ def test_real_elements_give_a_constant_and_take_the_mean():
     a, b = boxes(T, 6)
     try:
         mean = field(b, basix.ufl.real_element(T, ()))
-    except (AttributeError, NotImplementedError, RuntimeError, ValueError):
+    except AttributeError, NotImplementedError, RuntimeError, ValueError:
         pytest.skip("this dolfinx builds no real space")
     nnt.interpolate_nonmatching(mean, field(a, P1, plane))
     v = field(a, P2)

@@ -35,9 +35,8 @@ jobs:
       - uses: conda-incubator/setup-miniconda@v4
         with:
           miniforge-version: latest
-      - name: Ask for dolfinx 0.10 with complex PETSc, on the oldest Python
+      - name: Ask for dolfinx 0.10 with complex PETSc
         run: |
           sed -i 's/^  - fenics-dolfinx=.*/  - fenics-dolfinx=0.10\n  - petsc=*=complex*/' environment.yml
-          sed -i 's/^  - python=.*/  - python=3.11/' environment.yml
           grep -F 'petsc=*=complex*' environment.yml
       - run: make test

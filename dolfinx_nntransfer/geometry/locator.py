@@ -35,7 +35,7 @@ class Location(NamedTuple):
     placed: Placement
     outside: np.ndarray  # For each point asked for.
 
-    def without_points(self) -> "Location":
+    def without_points(self) -> Location:
         """The routing alone, to keep."""
         return self._replace(placed=Placement(*(array[:0].copy() for array in self.placed)))
 

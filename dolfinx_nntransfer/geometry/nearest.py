@@ -49,12 +49,12 @@ class FaceTree(NamedTuple):
     slabs: np.ndarray  # See `next_leaf`; may have no rows.
 
     @classmethod
-    def create(cls, cells: Cells, faces: Faces) -> "FaceTree":
+    def create(cls, cells: Cells, faces: Faces) -> FaceTree:
         """Without slabs, which only points far from the mesh need."""
         tree = create_tree(cell_boxes(cells, faces.cells, faces.masks))
         return cls(faces, tree, np.empty((0, 5)))
 
-    def with_slabs(self, cells: Cells) -> "FaceTree":
+    def with_slabs(self, cells: Cells) -> FaceTree:
         """Also bound each node along its mean normal: in a round hole, all boxes are as near."""
         slabs = np.tile([0, 0, 0, np.inf, -np.inf], (len(self.tree.links), 1))
         _fit_slabs(cells, self.faces, self.tree, create_work(cells.reference), slabs)

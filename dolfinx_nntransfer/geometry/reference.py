@@ -128,5 +128,5 @@ def _powers(cell: basix.CellType, dim: int, degree: int) -> np.ndarray:
         basix.CellType.tetrahedron: a + b + c,
         basix.CellType.prism: a + b if degree > 1 else a,  # With a hexahedron's, it is multilinear.
         basix.CellType.pyramid: np.maximum(a, b) + c,
-    }.get(cell, a)
+    }.get(cell, np.asarray(a))
     return np.ascontiguousarray(np.c_[a, b, c, quotient][used <= degree])

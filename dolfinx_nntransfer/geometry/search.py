@@ -67,7 +67,7 @@ class Queries(NamedTuple):
     sides: np.ndarray  # (n, 3) directions: between two cells, a point takes the one on this side.
     regions: np.ndarray  # (n,) int32: only cells of this region count.
 
-    def take(self, indices: np.ndarray) -> "Queries":
+    def take(self, indices: np.ndarray) -> Queries:
         """Some of the points."""
         return Queries(*(array.take(indices, 0) for array in self))
 

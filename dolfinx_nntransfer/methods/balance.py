@@ -21,7 +21,7 @@ class SourceTotals(NamedTuple):
     dropped: Totals | None
 
     @classmethod
-    def create(cls, supermesh: Supermesh, coverage: Coverage, source: SubSpace) -> "SourceTotals":
+    def create(cls, supermesh: Supermesh, coverage: Coverage, source: SubSpace) -> SourceTotals:
         """Collective."""
         pieces, cut = supermesh.source, coverage.cut
         whole = cell_integrals(pieces, source)

@@ -26,7 +26,7 @@ from dolfinx_nntransfer.spaces.targets import Target, create_target
 _TRANSFORMED = "Those are its coordinates after the transform. "
 
 
-def create_interpolations(setup: Setup, pairings: list[Pairing]) -> list["Interpolation"]:
+def create_interpolations(setup: Setup, pairings: list[Pairing]) -> list[Interpolation]:
     """Find the points of all sub-spaces in one search tree, then set up each. Collective."""
     settings = setup.settings
     targets: list[Target] = []

@@ -21,14 +21,14 @@ if TYPE_CHECKING:
 
 def assemble(
     comm: MPI.Comm, target: Field, source: Field, operators: Sequence[Operator]
-) -> "PETSc.Mat | None":
+) -> PETSc.Mat | None:
     """The sparse matrix of one field's operators; None if one of them is not sparse. Collective."""
     return from_entries(comm, target, source, (operator.entries() for operator in operators))
 
 
 def from_entries(
     comm: MPI.Comm, target: Field, source: Field, parts: Iterable[list[Entries] | None]
-) -> "PETSc.Mat | None":
+) -> PETSc.Mat | None:
     """The sum of all ranks' blocks, which it consumes; None if a part is. Collective."""
     from petsc4py import PETSc
 
@@ -109,7 +109,7 @@ def _renumber(indices: np.ndarray, numbers: np.ndarray) -> None:
         indices[i] = numbers[indices[i]]
 
 
-def create_shell(comm: MPI.Comm, target: Field, source: Field, linear: FieldMap) -> "PETSc.Mat":
+def create_shell(comm: MPI.Comm, target: Field, source: Field, linear: FieldMap) -> PETSc.Mat:
     """A matrix without entries, which calls a linear map of one field. Collective."""
     matrix = _create(comm, target, source, "python")
     matrix.setPythonContext(_Shell(target, source, linear))

@@ -31,7 +31,7 @@ class Uncovered(NamedTuple):
     @classmethod
     def create(
         cls, supermesh: Supermesh, basis: PiecewiseBasis, pieces: np.ndarray, degree: int
-    ) -> "Uncovered":
+    ) -> Uncovered:
         """For polynomials of a degree."""
         dim, lattice = basis.pieces.dim, monomials.lattice(basis.pieces.dim, degree)
         means = monomials.means(monomials.exponents(dim, degree + basis.degree))
@@ -78,7 +78,7 @@ class Extension:
     @classmethod
     def create(
         cls, setup: Setup, coverage: Coverage, uncovered: Uncovered, sources: list[SubSpace]
-    ) -> "Extension | None":
+    ) -> Extension | None:
         """None if no rank has such points."""
         needed = reduce(setup.comm, len(uncovered.pieces))
         return cls(setup, coverage, uncovered, sources) if needed else None

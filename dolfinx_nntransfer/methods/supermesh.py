@@ -1,5 +1,6 @@
 """Integrals over the intersections of the pieces of two meshes."""
 
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -74,7 +75,7 @@ class Supermesh:
         covers, gaps, partners, bands = zip(*overlaps.map(lambda batches: self._sum(batches, jobs)))
         self._partners = list(itertools.chain(*partners))
         self.bent = bool(reduce(comm, max(gaps), MPI.MAX) > rounding)
-        self.source_cover = overlaps.sources.backward(sum(covers))
+        self.source_cover = overlaps.sources.backward(functools.reduce(np.add, covers))
         self.matrices = [
             MixedMass(
                 list(itertools.chain(*own)), points, basis.subspace.index_map.size, basis.values
@@ -101,7 +102,7 @@ class Supermesh:
                 matrix.add(basis.local(targets, blocks), basis.nodes.take(targets, 0))
         return cover, gap, partners, [matrix.finish() for _, _, matrix in tools]
 
-    def partners(self) -> "Partners":
+    def partners(self) -> Partners:
         """Which pieces overlap."""
         return Partners(self._partners, self._overlaps.sources, len(self.target.cells))
 
@@ -153,7 +154,7 @@ class Supermesh:
                 np.add.at(moments, blocks.columns, blocks.values[:, 0])
             return moments
 
-        moments = sum(self._overlaps.map(use, among))
+        moments = functools.reduce(np.add, self._overlaps.map(use, among))
         return sources.backward(moments.reshape(-1, size))[pieces]
 
 

@@ -38,7 +38,7 @@ class Loss:
         with torch.enable_grad():
             p = tensors(arrays, self._model)
             trained = [p[name].requires_grad_() for name in self._trained]
-            total = 0
+            total = p["offset"].new_zeros(())
             for z, values in self._blocks:
                 squares = (forward(self._kind, p, z, torch) - values).square().sum()
                 squares.backward()

@@ -57,7 +57,7 @@ class Samples:
     high: np.ndarray
 
     @classmethod
-    def create(cls, comm: MPI.Comm, x: np.ndarray, values: np.ndarray, seed: int = 0) -> "Samples":
+    def create(cls, comm: MPI.Comm, x: np.ndarray, values: np.ndarray, seed: int = 0) -> Samples:
         """Check that there are samples and that all are finite, and give them keys."""
         x, values = np.ascontiguousarray(x, float), np.ascontiguousarray(values, float)
         faults = [int(np.count_nonzero(~np.isfinite(a).all(1))) for a in (x, values)]
@@ -92,7 +92,7 @@ class Samples:
         sides = self.high - self.low
         return (self.low + self.high) / 2, np.where(self.wide, sides, self.size) / 2
 
-    def where(self, chosen: np.ndarray) -> "Samples":
+    def where(self, chosen: np.ndarray) -> Samples:
         """The samples that a mask or an index array selects."""
         return replace(self, x=self.x[chosen], values=self.values[chosen], keys=self.keys[chosen])
 
@@ -120,7 +120,7 @@ class Samples:
         keys, first = np.unique(joined(self.comm, self.keys[mine]), return_index=True)
         return keys[:count], joined(self.comm, self.x[mine])[first[:count]]
 
-    def distinct(self, weights: np.ndarray) -> "Samples":
+    def distinct(self, weights: np.ndarray) -> Samples:
         """One sample for each key, with the weighted mean of its values, on a rank that had it."""
         exchange = Exchange(self.comm, (self.keys % np.uint64(self.comm.size)).astype(int))
         keys, values, weights = map(exchange.forward, (self.keys, self.values, weights))

@@ -42,7 +42,7 @@ class Trial:
     spread: np.ndarray
 
     @classmethod
-    def create(cls, samples: Samples, model: RBFELM | ELM | MLP) -> "Trial":
+    def create(cls, samples: Samples, model: RBFELM | ELM | MLP) -> Trial:
         """Hold out a share of the points, and at least one unless there is only one."""
         few = samples.draw(_FEWEST_TO_JUDGE)[0]
         held = np.isin(samples.keys, few[1::_HELD_OUT_EVERY])

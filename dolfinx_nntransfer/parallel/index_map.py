@@ -48,7 +48,7 @@ class IndexMap(NamedTuple):
     ghosts: np.ndarray  # The global indices of the copies.
 
     @classmethod
-    def create(cls, comm: MPI.Comm, owned: int, ghosts: np.ndarray) -> "IndexMap":
+    def create(cls, comm: MPI.Comm, owned: int, ghosts: np.ndarray) -> IndexMap:
         """From the number of items that this rank owns. Collective."""
         starts = np.zeros(comm.size + 1, np.int64)
         comm.Allgather(np.array([owned], np.int64), starts[1:])
@@ -68,7 +68,7 @@ class IndexMap(NamedTuple):
         """That of each local item."""
         return np.concatenate([np.arange(self.start, self.start + self.owned), self.ghosts])
 
-    def including(self, indices: np.ndarray) -> tuple["IndexMap", np.ndarray]:
+    def including(self, indices: np.ndarray) -> tuple[IndexMap, np.ndarray]:
         """A index map with further copies, so that it has these global indices; and their items."""
         start, end = self.start, self.start + self.owned
         if not indices.size or start <= indices.min() <= indices.max() < end:

@@ -7,13 +7,10 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, suppress
 from itertools import pairwise
-from typing import TypeVar
 
 from mpi4py import MPI
 
 from threadpoolctl import ThreadpoolController
-
-Part = TypeVar("Part")
 
 # Less estimated work than this per thread, in seconds, does not repay waking the thread.
 _LEAST_WORK = 5e-4
@@ -77,7 +74,7 @@ def in_threads(work: Callable[[int, int], object], count: int, seconds_each: flo
                 future.result()
 
 
-def in_parts(work: Callable[[int, int], Part], count: int, seconds_each: float) -> list[Part]:
+def in_parts[Part](work: Callable[[int, int], Part], count: int, seconds_each: float) -> list[Part]:
     """The results of ``work(start, stop)``, in order, for one range of the items a thread."""
     threads, parts = useful_threads(count * seconds_each), {}
 

@@ -68,7 +68,7 @@ class Element(NamedTuple):
     trust: float
 
     @classmethod
-    def create(cls, basis: Basis, pointwise: bool) -> "Element":
+    def create(cls, basis: Basis, pointwise: bool) -> Element:
         """From a nodal basis.
 
         Coincident dofs that differ are no samples: a solver biases them so as to err least in the

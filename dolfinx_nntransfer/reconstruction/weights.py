@@ -240,7 +240,7 @@ def _apply(
                 for i in range(width):
                     total += line[i] * single[i]
                 if k < CHECKS:
-                    error = max(error, scale * abs(total))
+                    error = max(error, scale * np.abs(total))
                 else:
                     at = blocks.members.starts[p] + k - CHECKS
                     correction = scale * total

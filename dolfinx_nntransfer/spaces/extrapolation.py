@@ -25,7 +25,7 @@ _KEPT = 0.1
 _ROUNDING = 1e-10
 
 
-def create_guard(mesh: MeshArrays, subspace: SubSpace, placement: Placement) -> "Guard | None":
+def create_guard(mesh: MeshArrays, subspace: SubSpace, placement: Placement) -> Guard | None:
     """None if no rank extrapolates, or the dofs are not values. Collective."""
     facets, points = mesh.cells.reference.facets, np.flatnonzero(placement.state == NEAR)
     points = points[

@@ -76,7 +76,7 @@ class Lattice:
         """The points in their cells."""
         return self.pieces.place(self.owners, self._points, self.slots)
 
-    def conversion(self) -> "Conversion":
+    def conversion(self) -> Conversion:
         """The map from values at the points to the coefficients of their monomials."""
         matrix = monomials.from_values(self.pieces.dim, self.degree) if self.degree > 1 else None
         return Conversion(self.numbers, self.owners, self.slots, matrix)

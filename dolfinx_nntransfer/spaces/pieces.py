@@ -111,7 +111,7 @@ class Pieces:
         slots = np.tile(np.arange(len(points), dtype=np.int32), len(pieces))
         return self.place(pieces.repeat(len(points)), points, slots)
 
-    def halved(self) -> "Pieces":
+    def halved(self) -> Pieces:
         """Each piece cut at the midpoints of its edges."""
         ends = [[list(map(int, v)) for v in c.split()] for c in _CHILDREN[self.dim].split(",")]
         X = self.X[:, np.array(ends)].mean(3).reshape(-1, self.dim + 1, 3)

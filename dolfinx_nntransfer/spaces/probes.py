@@ -65,7 +65,7 @@ class Probes:
         in_threads(run, len(result), 2e-9 * math.prod(self.weights.shape[1:]) * table.shape[1])
         return result
 
-    def moved(self, exchange: Exchange, cells: np.ndarray, cell_nodes: np.ndarray) -> "Probes":
+    def moved(self, exchange: Exchange, cells: np.ndarray, cell_nodes: np.ndarray) -> Probes:
         """Those of the points that arrive, which lie in ``cells`` of ``cell_nodes``."""
         arrived = copy.copy(self)
         vars(arrived).update(

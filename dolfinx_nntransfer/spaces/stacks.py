@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from mpi4py import MPI
 
@@ -11,8 +11,6 @@ import numpy as np
 
 from dolfinx_nntransfer.parallel.communicators import reduce
 from dolfinx_nntransfer.spaces.subspaces import SubSpace
-
-Item = TypeVar("Item")
 
 
 class Field(NamedTuple):
@@ -97,7 +95,7 @@ class Stack:
             part.write(arrays[field], nodes, values[:, columns])
 
 
-def first_equal(
+def first_equal[Item](
     comm: MPI.Comm, items: Sequence[Item], equal: Callable[[Item, Item], bool]
 ) -> list[int]:
     """For each item, the index of the first that equals it on every rank. Collective."""

@@ -70,7 +70,7 @@ class Blend:
         best = found[np.linalg.norm(found - y, axis=2).argmin(0), np.arange(len(y))]
         return self.patches.origin[:-1] + self.patches.origin[-1] * best[:, : self.dim]
 
-    def gathered(self) -> "Blend":
+    def gathered(self) -> Blend:
         """The whole function on every rank."""
         if self.comm.size == 1:
             return self

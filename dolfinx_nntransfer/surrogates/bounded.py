@@ -63,7 +63,7 @@ class Bounded:
         """The ball centre nearest to each of the points (m, d)."""
         return self.balls[KDTree(self.balls[:, :-1]).query(x)[1], :-1]
 
-    def gathered(self) -> "Bounded":
+    def gathered(self) -> Bounded:
         """Itself."""
         return self
 

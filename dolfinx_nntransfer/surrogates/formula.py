@@ -58,7 +58,7 @@ class Patches(NamedTuple):
     constants: np.ndarray  # narrow, rate, cubic, power, decay.
     origin: np.ndarray  # The d coordinates of the origin, then the size.
 
-    def part(self, index: int, parts: int) -> "Patches":
+    def part(self, index: int, parts: int) -> Patches:
         """One of several runs of patches, which are neighbours as they were made."""
         first, end = (len(self.counts) * i // parts for i in (index, index + 1))
         mine = slice(self.counts[:first].sum(), self.counts[:end].sum())

@@ -34,7 +34,7 @@ class Sites(NamedTuple):
     metrics: np.ndarray  # (n, 3, 3): the matrices A, with orthogonal rows.
     keys: np.ndarray
 
-    def take(self, indices: np.ndarray | slice) -> "Sites":
+    def take(self, indices: np.ndarray | slice) -> Sites:
         """Some of the sites."""
         return Sites(*(array[indices] for array in self))
 

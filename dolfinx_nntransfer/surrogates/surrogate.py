@@ -88,7 +88,7 @@ class Surrogate:
         """Gradients, (value_size, dim, n). Where ``outside`` gives a finite value they are zero."""
         return self._evaluate(x, outside, True)
 
-    def gathered(self) -> "Surrogate":
+    def gathered(self) -> Surrogate:
         """A copy that each rank holds whole and can call alone. Collective."""
         return Surrogate(self.field.gathered(), self.is_complex, self.outside)
 

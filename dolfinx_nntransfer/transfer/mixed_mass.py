@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 @within_share()
-def mixed_mass_matrix(V_to: FunctionSpace, V_from: FunctionSpace) -> "PETSc.Mat":
+def mixed_mass_matrix(V_to: FunctionSpace, V_from: FunctionSpace) -> "PETSc.Mat":  # noqa: UP037
     """The integral of each basis function of one space times each of another. Collective.
 
     The meshes may overlap in any way, and have any partitions. The integrals are exact on

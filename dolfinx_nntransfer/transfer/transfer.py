@@ -59,7 +59,7 @@ class Transfer:
     def __repr__(self) -> str:
         return f"<Transfer to {self._target} from {self._source}, model={self._settings.model}>"
 
-    def matrix(self) -> "PETSc.Mat":
+    def matrix(self) -> "PETSc.Mat":  # noqa: UP037  (Or `inspect.signature` would fail.)
         """The linear part of the transfer, from the source's vector to the target's. Collective.
 
         That is the transfer with ``limit=False`` and no bounds. Rows of dofs that are kept, filled
