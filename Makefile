@@ -17,6 +17,8 @@ activate = export CONDA_PREFIX="$(prefix)" PATH="$(prefix)/bin:$$PATH" \
 		if [ -f "$$script" ]; then . "$$script" > /dev/null; fi; \
 	done;
 pytest = python -m pytest -q -p no:cacheprovider $(ARGS)
+# The serial tests share two processes, a file at a time.
+workers = -n 2 --dist loadfile
 
 .PHONY: demo test lint docs benchmark env
 
@@ -26,7 +28,7 @@ demo: env
 # The throttle makes waiting ranks sleep, as they may outnumber the cores.
 test: export MPIR_CVAR_CH4_PROGRESS_THROTTLE = 1
 test: env
-	@$(activate) set -x; timeout --foreground --verbose $(TEST_TIMEOUT) $(pytest)
+	@$(activate) set -x; timeout --foreground --verbose $(TEST_TIMEOUT) $(pytest) $(workers)
 	@$(activate) set -x; OMP_NUM_THREADS=1 MPIEXEC_TIMEOUT=$(TEST_TIMEOUT) mpirun -n 3 $(pytest)
 
 lint: env

@@ -26,5 +26,6 @@ dependencies:
       - ruff
       - mypy
       - pytest
+      - pytest-xdist
       - mkdocs
       - mkdocstrings-python

@@ -191,7 +191,7 @@ def test_a_time_loop_leaks_no_communicators_or_memory():
                     private(comm).Set_attr(keyval, True)
         del a, b, comm
         gc.collect()
-        sys._clear_type_cache()
+        sys._clear_internal_caches()
         used.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
     assert len(freed) == (36 if WORLD.size > 1 else 0)  # One rank makes no communicators.
