@@ -17,8 +17,8 @@ activate = export CONDA_PREFIX="$(prefix)" PATH="$(prefix)/bin:$$PATH" \
 		if [ -f "$$script" ]; then . "$$script" > /dev/null; fi; \
 	done;
 pytest = python -m pytest -q -p no:cacheprovider $(ARGS)
-# The serial tests share two processes, a file at a time.
-workers = -n 2 --dist loadfile
+# The serial tests share two processes, a file at a time. By size, the slowest would come last.
+workers = -n 2 --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo test lint docs benchmark env
 

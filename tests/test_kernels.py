@@ -32,8 +32,10 @@ def python(*arguments, cwd, **variables):
     return done
 
 
-def test_no_result_depends_on_unset_memory_and_no_index_is_out_of_bounds():
-    done = python(TESTS / "checked_run.py", cwd=PACKAGE.parent, NUMBA_BOUNDSCHECK="1")
+def test_no_result_depends_on_unset_memory_and_no_index_is_out_of_bounds(tmp_path):
+    # In a cache of its own, it keeps no other test waiting for the compiler's lock.
+    variables = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
+    done = python(TESTS / "checked_run.py", cwd=PACKAGE.parent, **variables)
     assert done.stdout.endswith("cases agree\n")
 
 
