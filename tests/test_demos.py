@@ -43,7 +43,7 @@ def test_adaptive_heat(run):
 
 @pytest.mark.skipif(MPI.COMM_WORLD.size > 1, reason="slow; 2D runs the same code in parallel")
 def test_adaptive_heat_in_3d(run):
-    errors = run(demo_adaptive_heat, "--dim 3 --nodes 700 --steps 2", "adaptive_heat_3d.png")
+    errors = run(demo_adaptive_heat, "--dim 3 --nodes 900 --steps 2", "adaptive_heat_3d.png")
     assert errors["nntransfer"][-1] < 0.15
     assert errors["dolfinx"][-1] > 1.2 * errors["nntransfer"][-1]
 
