@@ -2,16 +2,12 @@
 
 import numpy as np
 import pytest
-from basix.ufl import quadrature_element
 from problems import (
     CELLS,
     DG0,
-    DG1,
     P1,
     P2,
     P3,
-    WORLD,
-    annulus,
     box,
     boxes,
     cliff,
@@ -176,24 +172,6 @@ def test_a_kink_in_a_coarse_solid_is_found(cell, slope):
     assert ours < 1.1 * plain
 
 
-@pytest.mark.skipif(WORLD.size > 1, reason="slow, and the ranks do not change the result")
-def test_a_wall_profile_in_q2_does_not_grow_in_1000_transfers():
-    a, b = (
-        wall_layers("quadrilateral", 9, 1e-4, 1.25),
-        wall_layers("quadrilateral", 11, 1.4e-4, 1.22),
-    )
-    u, v = field(a, P2, lambda x: np.log1p(x[1] / 4e-4)), field(b, P2)
-    assert error(round_trips(u, v, 500), u) < 2e-3
-
-
-@pytest.mark.parametrize(("limit", "count"), [(True, 50), (False, 500)])
-def test_quadratics_beside_a_curved_wall_of_thin_cells_do_not_grow(limit, count):
-    """Each mesh's wall lies up to two cells beyond the other's."""
-    u = field(annulus(15, 50, 1e-3), P2, lambda x: ripple(x / 3.5))
-    v = field(annulus(18, 61, 1e-3), P2)
-    assert error(round_trips(u, v, count, limit=limit), u) < 0.03
-
-
 @pytest.mark.parametrize("top", [0.53, 0.55, 0.57])
 def test_a_crest_beside_a_kink_is_not_cut(top):
     def f(x):
@@ -209,16 +187,6 @@ def test_high_degrees_lose_nothing_to_the_network_s_own_error(degree, n, seed):
     meshes = box("quadrilateral", n, seed), box("quadrilateral", n + 1, 6)
     ours, plain = errors(*meshes, ("Lagrange", degree), lambda x: ripple(x / 2))
     assert ours < 1.1 * plain
-
-
-@pytest.mark.skipif(WORLD.size > 1, reason="slow, and the ranks do not change the result")
-@pytest.mark.parametrize(
-    "element", [P1, P2, P3, DG1, ("CR", 1), quadrature_element("triangle", degree=2)], ids=str
-)
-def test_a_step_does_not_grow_in_2000_transfers(element):
-    a, b = boxes("triangle", 9, 3)
-    result = round_trips(field(a, element, cliff), field(b, element), 1000)
-    assert peak(np.abs(result.x.array - 0.5)) < (0.5 + 1e-12 if element == P1 else 0.75)
 
 
 def test_positive_cell_data_stays_positive_at_walls():

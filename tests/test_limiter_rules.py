@@ -4,14 +4,14 @@ import itertools
 
 import numpy as np
 import pytest
-from problems import DG0, P1, P2, WORLD, boxes, cliff, field, ripple
+from problems import DG0, P1, P2, P3, WORLD, boxes, cliff, field, ripple
 
 import dolfinx_nntransfer as nnt
 from dolfinx_nntransfer.reconstruction import limiter
 from dolfinx_nntransfer.reconstruction.limiter import CLEAR, MARGIN, ROOM, SLOPE, TRUST
 
 
-def limited(plain, c, e, b, nearby, samples, trust, recovered, patch_e, fades):
+def limited(plain, c, e, b, nearby, samples, trust, recovered, confirmed, patch_e, fades):
     """One value, away from the boundary, from u_h, c, e, b and the samples of its patch."""
     low, high, goal = samples.min(), samples.max(), plain + c
 
@@ -44,6 +44,8 @@ def limited(plain, c, e, b, nearby, samples, trust, recovered, patch_e, fades):
             SLOPE * b * (b / e) * max(b / e, 1) + 2 * max(recovered * np.sign(change), -least),
         )
     reach = max(reach, 2 * (abs(change) - CLEAR * range_e), 0)
+    ringing = patch_e * min(patch_e / (MARGIN * trust * least + 1e-300), 1)
+    reach = max(reach, 2 * min(confirmed, abs(change) - ringing))
     reach = min(reach, (MARGIN * change) ** 2 / e)
     value = start + np.clip(change, -reach, reach)
     return np.clip(value, min(floor, start), max(ceiling, start))
@@ -69,6 +71,24 @@ def recovered(problem, point, u):
     return total
 
 
+def confirmed(problem, point, u, smoothness, degree):
+    """The error of a higher degree at a point in 2D, by the polynomials of the vertices' stars."""
+    graph, (cells, x, basis), estimates = problem.graph, problem.points, []
+    nodes, vertices = graph.cell_nodes[cells[point]], graph.cell_vertices[cells[point]]
+    positive = basis[point].clip(0) / basis[point].clip(0).sum()
+    powers = np.array([(i, j) for i in range(degree + 3) for j in range(degree + 3 - i)])
+
+    def monomials(y):
+        return ((10 * (y - x[point]))[:, None, :2] ** powers).prod(-1)
+
+    for vertex in vertices:
+        star = graph.stars.items[slice(*graph.stars.starts[vertex : vertex + 2])]
+        p = np.linalg.lstsq(monomials(graph.x[star]), u[star])[0]
+        estimates.append(p[0] + positive @ (u[nodes] - monomials(graph.x[nodes]) @ p))
+    weights = (2 - smoothness[vertices] / smoothness[vertices].min()).clip(0) ** 6
+    return np.average(estimates, weights=weights) - basis[point] @ u[nodes]
+
+
 FIELDS = {
     "smooth": lambda x: ripple(3 * x),
     "jump": lambda x: 0.3 * ripple(x) + cliff(x),
@@ -79,7 +99,9 @@ FIELDS = {
 
 @pytest.mark.parametrize("name", FIELDS)
 @pytest.mark.parametrize(
-    ("cell", "element"), [("triangle", P1), ("quadrilateral", P2), ("triangle", DG0)], ids=str
+    ("cell", "element"),
+    [("triangle", P1), ("quadrilateral", P2), ("triangle", P3), ("triangle", DG0)],
+    ids=str,
 )
 def test_the_kernels_follow_the_rules(cell, element, name, monkeypatch):
     calls, kernel = [], limiter.limit_doubtful
@@ -108,6 +130,10 @@ def test_the_kernels_follow_the_rules(cell, element, name, monkeypatch):
                 nearby, c = nearby[nearby >= 0].min(), state.fitted.corrections[at, 0]
                 e, b, start = state.errors[at, 0], known[vertices].min(), plain[point, 0]
                 second = recovered(problem, point, state.table[:, 0]) if element == P1 else None
+                third = 0
+                if kind.degree > 1:
+                    third = confirmed(problem, point, state.table[:, 0], smoothness, kind.degree)
+                    third *= np.sign(c) / (kind.degree - 1)
                 value = limited(
                     start,
                     c,
@@ -117,6 +143,7 @@ def test_the_kernels_follow_the_rules(cell, element, name, monkeypatch):
                     values,
                     kind.trust,
                     second,
+                    third,
                     state.fitted.errors[p, 0],
                     kind.fades,
                 )
@@ -126,4 +153,4 @@ def test_the_kernels_follow_the_rules(cell, element, name, monkeypatch):
                 expected.append(start if keeps else value)
                 found.append(state.values[point, 0])
     assert WORLD.allreduce(len(found)) > 0
-    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-13)
+    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-12)

@@ -13,12 +13,14 @@ from dolfinx_nntransfer.parallel.exchange import Exchange
 from dolfinx_nntransfer.parallel.threads import in_parts, in_threads
 from dolfinx_nntransfer.rbf.network import UNITS, Units
 from dolfinx_nntransfer.reconstruction import limiter
+from dolfinx_nntransfer.reconstruction.confirmation import Confirmation
 from dolfinx_nntransfer.reconstruction.definite import keep_definite
 from dolfinx_nntransfer.reconstruction.estimates import estimate, sum_up
 from dolfinx_nntransfer.reconstruction.fits import Fitted, Network, Points, Problem, fit_once
 from dolfinx_nntransfer.reconstruction.graph import create_graph, find_seeds
 from dolfinx_nntransfer.reconstruction.kinks import refit_sides
 from dolfinx_nntransfer.reconstruction.patches import (
+    ASPECT,
     Patches,
     find_clusters,
     grow_patches,
@@ -30,6 +32,7 @@ from dolfinx_nntransfer.reconstruction.screening import cluster_ends, gauge, pas
 from dolfinx_nntransfer.reconstruction.sites import Sites, assign, create_sites
 from dolfinx_nntransfer.reconstruction.smoothness import Smoothness, measure_jumps
 from dolfinx_nntransfer.reconstruction.subdomain import create_subdomain
+from dolfinx_nntransfer.reconstruction.weight_cache import WeightCache
 from dolfinx_nntransfer.reconstruction.weights import Weights
 from dolfinx_nntransfer.spaces.functionals import create_functionals
 from dolfinx_nntransfer.spaces.meshes import MeshArrays
@@ -44,6 +47,8 @@ _RESIDUALS = {1: 1.0, 2: 0.9}
 _HIGHER_UNITS = Units(narrow=1e-6, ridge=2e-8), Units(narrow=0.0, ridge=2e-9)
 # The ridge for a projection, which amplifies what a smaller one lets through.
 _DAMPED_RIDGE = 1e-3
+# Values in 2D take a rounder frame than ASPECT: on wall layers it errs less, and is steadier.
+_PLANE_ASPECT = 2.0
 # See `trend_weights`: across a curve or a surface, a slope is told from curvature only if clear.
 _THIN, _EMBEDDED_THIN = 1e-12, 0.1
 
@@ -105,6 +110,7 @@ class Reconstruction:
             ridge=_DAMPED_RIDGE if damped else units.ridge * self.sizes.damping,
             residual=_RESIDUALS.get(basis.degree, 0.0) * basis.reaches_vertices,
             thin=_THIN if mesh.dim == mesh.gdim else _EMBEDDED_THIN,
+            aspect=_PLANE_ASPECT if mesh.dim == 2 and basis.nodal else ASPECT,
             irregular=float(mesh.dim == 3 and not damped),
         )
 
@@ -122,12 +128,15 @@ class Corrector:
         pointwise: bool,
     ) -> None:
         """With ``store``, solve for the weights now; else fit in each call."""
-        basis, graph = source.basis, source.graph
+        mesh, basis, graph = source.mesh, source.basis, source.graph
         self._sites, patches = source.cover(placed)
         points = Points(placed.cells, placed.x, probes.weights[:, 0])
         self._problem = Problem(graph, patches, self._sites.members, points, source.network(damped))
         self._weights = Weights(self._problem) if store else None
+        self._sides = WeightCache(self._weights.size) if self._weights else None
         self._element = limiter.Element.create(basis, pointwise)
+        # In 3D, a weak kink does not show in the stars, and they would confirm its ringing.
+        self._confirms = basis.degree > 1 and not basis.broken and mesh.dim == mesh.gdim < 3
         self._ends = cluster_ends(patches)
         self._at_ends = np.unique(self._ends).astype(np.int64)
 
@@ -169,6 +178,7 @@ class Corrector:
             errors=errors,
             least=least,
             largest=largest,
+            confirmed=np.zeros(errors.shape),
             groups=relations.groups,
             jumps=measure_jumps(graph, table, self._element.coincides),
             totals=np.empty((count, columns, 2)),
@@ -195,8 +205,10 @@ class Corrector:
         )
         marks = np.zeros((columns, len(sites.cells)), bool), np.zeros((columns, count), bool)
         if gauge(problem.graph, sites, state, smoothness, *marks):
-            if refit_sides(problem, element.degree, state, *marks, self._roughness):
+            if refit_sides(problem, element.degree, state, *marks, self._roughness, self._sides):
                 relations.impose(sites.members, state.fitted.corrections)
+        if self._confirms:
+            self._confirmation(state, smoothness)
 
         def run(first: int, end: int) -> None:
             work = np.empty((6, columns)), create_gradients(state.table)
@@ -220,6 +232,10 @@ class Corrector:
         if degree < 2:
             return self._smoothness
         return Smoothness(self._problem.graph, degree + 1, network.dim, network.gdim)
+
+    @functools.cached_property
+    def _confirmation(self) -> Confirmation:
+        return Confirmation(self._problem, self._sites, self._element.degree, self._element.trust)
 
     def transpose(self, values: np.ndarray) -> np.ndarray:
         """The transpose of the stored correction: from (points, columns) to (nodes, columns)."""

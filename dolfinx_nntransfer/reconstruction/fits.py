@@ -25,7 +25,7 @@ from dolfinx_nntransfer.rbf.frame import detrend, enclose, flatten, in_frame, st
 from dolfinx_nntransfer.rbf.network import factorise, normalise, own_unit, unit_row
 from dolfinx_nntransfer.reconstruction.checks import CHECKS, order_samples, solve_and_check
 from dolfinx_nntransfer.reconstruction.graph import Graph
-from dolfinx_nntransfer.reconstruction.patches import ASPECT, Patches
+from dolfinx_nntransfer.reconstruction.patches import Patches
 from dolfinx_nntransfer.reconstruction.polynomials import gather
 
 # Right-hand sides solved at once.
@@ -47,6 +47,7 @@ class Network(NamedTuple):
     ridge: float
     residual: float
     thin: float  # See `trend_weights`.
+    aspect: float  # See `stretch`.
     irregular: float  # The share that the ridge rises by for each unit of `_valence_variance`.
 
 
@@ -196,7 +197,7 @@ def shape_frame(problem: Problem, p: int, frame: np.ndarray) -> None:
             m0, m1, m2 = add(m0, d[0], d), add(m1, d[1], d), add(m2, d[2], d)
     for a in range(3):
         moments[0, a], moments[1, a], moments[2, a] = m0[a], m1[a], m2[a]
-    stretch(problem.network.dim, ASPECT, frame)
+    stretch(problem.network.dim, problem.network.aspect, frame)
 
 
 @helper

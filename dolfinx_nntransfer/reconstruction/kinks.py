@@ -14,13 +14,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dolfinx_nntransfer.geometry.adjacency import AdjacencyList, create_lists, length, span
+from dolfinx_nntransfer.geometry.keys import mix
 from dolfinx_nntransfer.jit import helper, kernel
-from dolfinx_nntransfer.reconstruction.fits import Problem, fit_once
+from dolfinx_nntransfer.reconstruction.fits import Fitted, Problem, fit_once
 from dolfinx_nntransfer.reconstruction.graph import Graph
 from dolfinx_nntransfer.reconstruction.limiter import CLEAR, Limiting
 from dolfinx_nntransfer.reconstruction.patches import Patches, create_patches, place_probes
 from dolfinx_nntransfer.reconstruction.screening import EXACT
 from dolfinx_nntransfer.reconstruction.smoothness import Smoothness
+from dolfinx_nntransfer.reconstruction.weight_cache import WeightCache
+from dolfinx_nntransfer.reconstruction.weights import Weights
 
 # By dimension, a vertex stands out if it is this many times as rough as the patch's median. Less
 # finds weaker kinks, and more that are none.
@@ -58,7 +61,8 @@ class _Sides(NamedTuple):
     """A patch for each side."""
 
     patches: Patches
-    sites: AdjacencyList
+    sites: AdjacencyList  # All of its patch's that lie in its cells, wanted or not.
+    keys: np.ndarray  # From its patch and its vertices, which settle all else.
 
 
 def refit_sides(
@@ -68,10 +72,12 @@ def refit_sides(
     wanted: np.ndarray,
     suspects: np.ndarray,
     roughness: Smoothness,
+    cache: WeightCache | None,
 ) -> bool:
     """Replace the corrections and errors of sites beside kinks; say if there were any.
 
-    ``wanted`` and ``suspects`` are those of `gauge`. ``roughness`` measures the stars.
+    ``wanted`` and ``suspects`` are those of `gauge`. ``roughness`` measures the stars. For
+    reuse, a ``cache`` keeps the weights of the sides.
     """
     graph, patches = problem.graph, problem.patches
     vertices = patches.vertices.union(np.flatnonzero(suspects.any(0)), len(graph.keys))
@@ -83,27 +89,41 @@ def refit_sides(
         if degree < 3:  # Higher degrees amplify a spike unless the network damps it.
             state.errors[wanted[c] & (spots > _SHARP), c] *= _AT_A_SPOT
         if len(sides.sites.items):
-            _take_better(problem, sides, (spots > 0) & (degree > 1), state, c)
+            fitted = _fit_sides(problem, sides, state.table[:, c], cache)
+            leads = np.where((spots[sides.sites.items] > 0) & (degree > 1), _AT_A_SPOT, 1.0)
+            _take_better(problem, sides, fitted, leads, wanted[c], state, c)
             found = True
     return found
 
 
-def _take_better(
-    problem: Problem, sides: _Sides, wary: np.ndarray, state: Limiting, c: int
-) -> None:
-    """Fit the sides to column c, and take their corrections where they are better.
-
-    At the sites of the mask ``wary`` they must be far better.
-    """
-    places, whole = sides.sites.items, state.fitted
-    members = sides.sites._replace(items=problem.members.items.take(places))
+def _fit_sides(
+    problem: Problem, sides: _Sides, values: np.ndarray, cache: WeightCache | None
+) -> Fitted:
+    """Weights serve a new side too, so that no result depends on the calls before."""
+    members = sides.sites._replace(items=problem.members.items.take(sides.sites.items))
     split = problem._replace(patches=sides.patches, members=members)
-    fitted = fit_once(split, np.ascontiguousarray(state.table[:, c : c + 1]))
-    errors = fitted.errors[:, 0].repeat(np.diff(members.starts))
+    table = np.ascontiguousarray(values)[:, None]
+    return (
+        Weights(split, cache=(cache, sides.keys)).apply(table) if cache else fit_once(split, table)
+    )
+
+
+def _take_better(
+    problem: Problem,
+    sides: _Sides,
+    fitted: Fitted,
+    leads: np.ndarray,
+    wanted: np.ndarray,
+    state: Limiting,
+    c: int,
+) -> None:
+    """Take the sides' corrections of column c at wanted sites, if better by their ``leads``."""
+    places, whole = sides.sites.items, state.fitted
+    errors = fitted.errors[:, 0].repeat(np.diff(sides.sites.starts))
     before = whole.errors[problem.members.starts.searchsorted(places, "right") - 1, c]
     apart = abs(fitted.corrections[:, 0] - whole.corrections[places, c])
     needed = np.clip(apart / _APART, _BETTER * before, before)
-    better = errors < np.where(wary[places], needed / _AT_A_SPOT, needed)
+    better = wanted[places] & (errors < needed / leads)
     # A small side may swing far more than it says.
     better &= abs(fitted.corrections[:, 0]) < abs(whole.corrections[places, c]) + CLEAR * before
     state.errors[places[better], c] = errors[better]
@@ -115,11 +135,15 @@ def _find_sides(
 ) -> _Sides:
     """The sides of the chosen patches that hold a wanted site."""
     graph, patches = problem.graph, problem.patches
-    count, sizes = int(np.count_nonzero(wanted)), np.diff(patches.vertices.starts)[chosen]
+    sites, sizes = np.diff(problem.members.starts)[chosen], np.diff(patches.vertices.starts)[chosen]
     # There is room for the worst case; pages that are not written cost nothing.
-    most = np.minimum(sizes, np.diff(problem.members.starts)[chosen])
-    samples = most @ np.diff(patches.samples.starts)[chosen]
-    sides = _Sides(create_patches(count, samples, sizes.sum()), create_lists(count, count))
+    most = np.minimum(sizes, sites)
+    count, samples = most.sum() + 1, most @ np.diff(patches.samples.starts)[chosen]
+    sides = _Sides(
+        create_patches(count, samples, sizes.sum()),
+        create_lists(count, sites.sum()),
+        np.empty(count, np.uint64),
+    )
     work = _Work(
         roughness=np.empty((2, sizes.max())),
         labels=np.full(len(graph.keys), _ELSEWHERE, np.int32),
@@ -128,9 +152,8 @@ def _find_sides(
         nodes=np.empty(len(graph.x), np.int32),
     )
     count = _split(problem, chosen, wanted, misfits, work, sides, spots)
-    return _Sides(
-        Patches(*(_head(part, count) for part in sides.patches)), _head(sides.sites, count)
-    )
+    found = Patches(*(_head(part, count) for part in sides.patches))
+    return _Sides(found, _head(sides.sites, count), sides.keys[:count])
 
 
 def _head(part: Any, count: int) -> Any:
@@ -255,24 +278,25 @@ def _append(
 ) -> bool:
     """Make side s of the labelled vertices, if it is of use to a wanted site of patch p."""
     graph, whole, side = problem.graph, problem.patches, sides.patches
-    end = sides.sites.starts[s]
+    end, useful = sides.sites.starts[s], False
     for at in span(problem.members, p):
         corners = graph.cell_vertices[problem.points.cells[problem.members.items[at]]]
         inside = False
         for vertex in corners:  # The vertices of a cell are neighbours, so it has one side at most.
             inside |= work.labels[vertex] == label
-        if inside and wanted[at]:
+        if inside:
             sides.sites.items[end] = at
-            end += 1
+            end, useful = end + 1, useful or wanted[at]
     start = side.samples.starts[s]
-    if end == sides.sites.starts[s]:
+    if not useful:
         return False
     sides.sites.starts[s + 1] = end
-    end, side.clustered[s] = side.vertices.starts[s], 0
+    end, side.clustered[s], sides.keys[s] = side.vertices.starts[s], 0, 0
     for k in range(length(whole.vertices, p)):
         vertex = np.int64(whole.vertices.items[whole.vertices.starts[p] + k])
         if work.labels[vertex] == label:
             side.vertices.items[end] = vertex
+            sides.keys[s] += mix(np.uint64(((p + 1) << 32) + k))
             side.clustered[s] += k < whole.clustered[p]
             end += 1
             for at in span(graph.stars, vertex):

@@ -7,7 +7,8 @@ reason for each rule, and tests/test_limiter_rules.py states them in NumPy.
 1. Size: with r = b / e, |c| <= SLOPE b (sqrt(trust r) - 1). For linear elements, c also goes at
    most SLOPE b r max(r, 1) beyond twice the estimate of `recovery`. At an inflection, the least
    indicator nearby, less the patch's e, stands in for b. Twice what c exceeds CLEAR times
-   the patch's e by passes anyway, and c fades out below e / MARGIN^2.
+   the patch's e by passes anyway. For a degree k > 1, so does 2 / (k - 1) times the estimate of
+   `confirmation`, up to twice `most_confirmed`. Below e / MARGIN^2, c fades out.
 2. Range: a value leaves its patch's range by at most twice its excess over what may be ringing, and
    goes at most ROOM nearby indicators further than u_h. It keeps a sign that all samples have.
    Where u_h itself leaves that range, beside a jump or beyond its cell, it is pulled back.
@@ -51,7 +52,7 @@ MARGIN = 3.0  # An estimate may be low by this factor: more clips coarse peaks.
 CLEAR = 50.0  # A network seldom errs by this many e: more is safer, and clips more crests.
 
 # Beside a wall, plain Q2 on quadrilaterals is steadier than a network that errs more than it does.
-_Q2_TRUST = 1.1
+_Q2_TRUST = 0.3
 # Values that differ by less than this share are equal.
 ROUNDING = 1e-14
 
@@ -112,6 +113,7 @@ class Limiting(NamedTuple):
     errors: np.ndarray  # (sites, columns), at the doubtful ones: e,
     least: np.ndarray  # b,
     largest: np.ndarray  # and the largest smoothness indicator at the cell's vertices.
+    confirmed: np.ndarray  # (sites, columns): the estimate of `confirmation` towards c, or zero.
     groups: np.ndarray  # See `Relations`.
     jumps: np.ndarray  # From `measure_jumps`.
     totals: np.ndarray  # (patches, columns, 2): values limited; squares of estimate over range.
@@ -191,6 +193,12 @@ def limit_doubtful(
                 most = abs(change) * min(MARGIN**2 * abs(change) / error, 1.0)
                 doubt = max(error, state.fitted.errors[p, c])  # A side may swing more than it says.
                 proven = 2 * (abs(change) - CLEAR * doubt)
+                if state.confirmed[at, c] > 0:
+                    clear = most_confirmed(
+                        element.trust, abs(change), least, state.fitted.errors[p, c]
+                    )
+                    confirmed = state.confirmed[at, c] / (element.degree - 1)
+                    proven = max(proven, 2 * min(confirmed, clear))
                 reach, spare = _reach(element.trust, least, error, checked)
                 if max(min(reach, spare - 2 * least), proven) < most:
                     if not 0 < state.largest[at, c] <= least + doubt:  # It bounds those nearby.
@@ -295,11 +303,23 @@ def _overruled(point: _Point, error: float, floor: float, ceiling: float) -> flo
 
 
 @helper
+def allowed_size(trust: float, b: float, error: float) -> float:
+    """Rule 1: the largest correction, which may be below zero."""
+    return SLOPE * b * (np.sqrt(trust * min(b / error, 1 / ROUNDING)) - 1)
+
+
+@helper
+def most_confirmed(trust: float, size: float, b: float, error: float) -> float:
+    """Rule 1: a correction's size, less the patch's e as far as b cannot explain that by noise."""
+    return size - error * min(error / (MARGIN * trust * b + 1e-300), 1.0)
+
+
+@helper
 def _reach(trust: float, b: float, error: float, checked: bool) -> tuple[float, float]:
-    """Rule 1: the largest correction, and how far it may go beyond the recovered estimate."""
+    """Rule 1: `allowed_size`, and how far a correction may go beyond the recovered estimate."""
     ratio = min(b / error, 1 / ROUNDING)
     spare = SLOPE * b * ratio * max(ratio, 1.0) if checked else np.inf
-    return SLOPE * b * (np.sqrt(trust * ratio) - 1), spare
+    return allowed_size(trust, b, error), spare
 
 
 @helper

@@ -12,9 +12,9 @@ from dolfinx_nntransfer.reconstruction.estimates import estimate, sum_up
 from dolfinx_nntransfer.reconstruction.fits import Points, Problem
 from dolfinx_nntransfer.reconstruction.moment_fits import Moments, fit_moments, store_moments
 from dolfinx_nntransfer.reconstruction.moment_limiter import limit_moments
-from dolfinx_nntransfer.reconstruction.moment_polynomials import create_polynomials
 from dolfinx_nntransfer.reconstruction.moment_stars import StarFits
 from dolfinx_nntransfer.reconstruction.moment_units import KERNELS
+from dolfinx_nntransfer.reconstruction.polynomial_fields import create_polynomials
 from dolfinx_nntransfer.reconstruction.traces import Traces
 from dolfinx_nntransfer.reconstruction.weights import Weights
 from dolfinx_nntransfer.spaces.functionals import value_directions

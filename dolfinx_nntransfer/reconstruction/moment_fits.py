@@ -33,13 +33,6 @@ from dolfinx_nntransfer.reconstruction.fits import (
     on_patches,
     shape_frame,
 )
-from dolfinx_nntransfer.reconstruction.moment_polynomials import (
-    Polynomials,
-    evaluate,
-    monomials,
-    orthonormal_fields,
-    take_out,
-)
 from dolfinx_nntransfer.reconstruction.moment_units import (
     Kernel,
     Units,
@@ -48,6 +41,13 @@ from dolfinx_nntransfer.reconstruction.moment_units import (
     gather,
     own_unit,
     unit_rows,
+)
+from dolfinx_nntransfer.reconstruction.polynomial_fields import (
+    Polynomials,
+    evaluate,
+    monomials,
+    orthonormal_fields,
+    take_out,
 )
 from dolfinx_nntransfer.reconstruction.weights import Blocks
 from dolfinx_nntransfer.spaces.functionals import Functionals
@@ -216,7 +216,7 @@ def _store(
             blocks.widths[p] = 0
             continue
         n, width = length(blocks.samples, p), blocks.widths[p]
-        block = blocks.data[blocks.starts[p] : blocks.starts[p + 1]]
+        block = blocks.data[blocks.starts[p] :]
         for i in range(n):
             blocks.samples.items[blocks.samples.starts[p] + i] = work.nodes[i]
         for m in range(linear):

@@ -17,11 +17,11 @@ from dolfinx_nntransfer.jit import helper, kernel
 from dolfinx_nntransfer.parallel.threads import in_threads
 from dolfinx_nntransfer.rbf.frame import in_frame
 from dolfinx_nntransfer.reconstruction.fits import Fitted, Problem
-from dolfinx_nntransfer.reconstruction.moment_polynomials import (
+from dolfinx_nntransfer.reconstruction.moment_stars import MISFIT, NOISE, ROUGH, StarFits, Stars
+from dolfinx_nntransfer.reconstruction.polynomial_fields import (
     evaluate,
     monomials,
 )
-from dolfinx_nntransfer.reconstruction.moment_stars import MISFIT, NOISE, ROUGH, StarFits, Stars
 
 # More keeps more of the network, which is steadier, and more of its ringing.
 TRUST = 6.0
@@ -53,8 +53,11 @@ def limit_moments(
         the range: (patches, columns, 2).
     """
     stars, (count, columns) = star_fits.stars, fitted.errors.shape
-    size, totals = stars.polynomials.directions.shape[1], np.zeros((count, columns, 2))
-    doubtful, needed = np.zeros(len(fitted.corrections), bool), np.zeros(len(stars.places), bool)
+    size, totals = stars.fields.polynomials.directions.shape[1], np.zeros((count, columns, 2))
+    doubtful, needed = (
+        np.zeros(len(fitted.corrections), bool),
+        np.zeros(len(stars.fields.places), bool),
+    )
     _find_doubtful(problem, size, fitted, doubtful, needed, totals)
     if not needed.any():
         return totals
@@ -62,7 +65,7 @@ def limit_moments(
 
     def run(first: int, end: int) -> None:
         corners = problem.graph.cell_vertices.shape[1]
-        work = np.empty((3, max(size, len(stars.polynomials.axes), corners)))
+        work = np.empty((3, max(size, len(stars.fields.polynomials.axes), corners)))
         _limit(problem, stars, fits, values, doubtful, first, end, work, fitted, totals)
 
     in_threads(run, count, 1e-7 * columns * np.count_nonzero(doubtful) / count)
@@ -141,21 +144,21 @@ def _refuge(
     ``fits`` are one column's, and ``plain``, (values,), is its u_h, of the order ``unit``.
     """
     refuge, terms, weights, size = work[0], work[1], work[2], len(plain)
-    _weigh(stars.places, fits, vertices, weights, noisy)
+    _weigh(stars.fields.places, fits, vertices, weights, noisy)
     misfit = bound = total = 0.0
     for a in range(size):
         refuge[a] = 0.0
     for j, vertex in enumerate(vertices):
         if weights[j]:
-            fit = fits[stars.places[vertex]]
-            z = in_frame(stars.frames[stars.places[vertex]], x[0], x[1], x[2])
+            fit = fits[stars.fields.places[vertex]]
+            z = in_frame(stars.fields.frames[stars.fields.places[vertex]], x[0], x[1], x[2])
             weight = weights[j] / (0.1 + dot(z, z))
             misfit, total = misfit + weight * fit[MISFIT], total + weight
-            blind = stars.ranks[vertex, 1] < stars.complete
+            blind = stars.fields.ranks[vertex, 1] < stars.complete
             bound += weight * max(fit[MISFIT], _BLIND * blind * fit[ROUGH])
-            monomials(stars.polynomials, z, terms)
+            monomials(stars.fields.polynomials, z, terms)
             for a in range(0 if stars.continuous else size):
-                refuge[a] += weight * (evaluate(stars.polynomials, fit, terms, a) - plain[a])
+                refuge[a] += weight * (evaluate(stars.fields.polynomials, fit, terms, a) - plain[a])
     if not total:  # Without any star, u_h stands for the polynomial.
         return 0.0
     kept = max(1 - MARGIN * misfit / (_length(refuge[:size], unit) + 1e-300), 0.0) / total
@@ -178,7 +181,11 @@ def _limit(
     totals: np.ndarray,
 ) -> None:
     """Limit the doubtful corrections of patches ``first`` to ``end``. ``work`` has three rows."""
-    members, points, size = problem.members, problem.points, stars.polynomials.directions.shape[1]
+    members, points, size = (
+        problem.members,
+        problem.points,
+        stars.fields.polynomials.directions.shape[1],
+    )
     factor, gaps = CONTINUOUS if stars.continuous else 1.0, work[0, :size]
     for p in range(first, end):
         for at in range(members.starts[p], members.starts[p + 1], size):
@@ -188,8 +195,8 @@ def _limit(
                 error, unit = fitted.errors[p, c] + 1e-300, fitted.ranges[p, c, 1] + 1e-300
                 least = noise = np.inf
                 for vertex in vertices:
-                    least = min(least, fits[stars.places[vertex], c, MISFIT])
-                    noise = min(noise, fits[stars.places[vertex], c, NOISE])
+                    least = min(least, fits[stars.fields.places[vertex], c, MISFIT])
+                    noise = min(noise, fits[stars.fields.places[vertex], c, NOISE])
                 if _WITHIN_REACH * error < factor * least < np.inf:
                     totals[p, c, 1] += (error / (2 * unit)) ** 2
                     continue

@@ -10,19 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dolfinx_nntransfer.geometry.adjacency import length, span
+from dolfinx_nntransfer.geometry.adjacency import span
 from dolfinx_nntransfer.jit import helper, kernel
 from dolfinx_nntransfer.parallel.threads import in_threads
-from dolfinx_nntransfer.rbf.frame import covariance, enclose, stretch
 from dolfinx_nntransfer.reconstruction.fits import Problem, load
 from dolfinx_nntransfer.reconstruction.graph import Graph
-from dolfinx_nntransfer.reconstruction.moment_polynomials import (
-    Polynomials,
-    create_polynomials,
-    orthonormal_fields,
-    take_out,
-)
-from dolfinx_nntransfer.reconstruction.polynomials import gather, polynomial_count
+from dolfinx_nntransfer.reconstruction.polynomial_fields import take_out
+from dolfinx_nntransfer.reconstruction.polynomials import polynomial_count
+from dolfinx_nntransfer.reconstruction.star_fields import Fields, StarFields, star_of
 from dolfinx_nntransfer.spaces.basis import Basis
 from dolfinx_nntransfer.spaces.functionals import Functionals, value_directions
 
@@ -41,44 +36,29 @@ _LOUD = 0.02, 0.003
 _QUARTILE_FROM = 5
 # The last three numbers of a fit.
 NOISE, ROUGH, MISFIT = -3, -2, -1
-# To the power of the degree: see `Polynomials`.
-_FAINT = 0.1
 
 
 class Stars(NamedTuple):
-    """For each vertex, once it is asked for."""
+    """The stars' fields, and what the limiter must know of the element."""
 
-    polynomials: Polynomials
+    fields: Fields
     complete: int  # The dimension of the polynomials on the cells.
     continuous: bool  # Whether the element's whole value is, so that u_h does not grow.
     loud: float  # See _LOUD.
-    places: np.ndarray  # Its row of `frames`; -1 until it is found.
-    starts: np.ndarray  # Where its `orthonormal_fields` begin in `data`.
-    ranks: np.ndarray  # (vertices, 2): how many of them are below the highest degree, and in all.
-    frames: np.ndarray
-    data: np.ndarray
 
 
 class StarFits:
-    """Fits the polynomials. A star's fields are found when it is first asked for."""
+    """Fits the polynomials."""
 
     def __init__(self, problem: Problem, functionals: Functionals, basis: Basis) -> None:
-        self._problem, self._functionals = problem, functionals
         degree, directions = max(basis.element.embedded_subdegree, 0) + 1, value_directions(basis)
-        network, self._dofs = problem.network, np.diff(problem.graph.stars.starts)
-        polynomials = create_polynomials(degree, network.gdim, directions, _FAINT**degree)
-        self._sizes = (self._dofs + polynomials.coefficients) * polynomials.size
-        self._found, self._used, count = 0, 0, len(self._dofs)
+        self._graph = problem.graph
+        self._fields = StarFields(problem, functionals, degree, directions)
         self.stars = Stars(
-            polynomials,
-            complete=polynomial_count(degree, network.dim) * len(directions),
+            self._fields.fields,
+            complete=polynomial_count(degree, problem.network.dim) * len(directions),
             continuous=bool((basis.masks == 1).any()),
             loud=_LOUD[basis.element.embedded_subdegree != 0],
-            places=np.full(count, -1),
-            starts=np.empty(count, np.int64),
-            ranks=np.empty((count, 2), np.int64),
-            frames=np.empty((0, 7, 3)),
-            data=np.empty(0),
         )
 
     def __call__(self, table: np.ndarray, vertices: np.ndarray) -> np.ndarray:
@@ -87,61 +67,21 @@ class StarFits:
         Returns:
             (stars, columns, coefficients + 3): the polynomial, then NOISE, ROUGH (r), MISFIT (b).
         """
-        stars, polynomials, graph = self.stars, self.stars.polynomials, self._problem.graph
-        near = graph.neighbours.union(vertices, len(graph.keys))
-        self._find_stars(near[stars.places[near] < 0])
-        widest = self._dofs.max() + polynomials.coefficients
-        fits = np.empty((self._found, table.shape[1], polynomials.coefficients + 3))
-        own = np.empty((self._found, table.shape[1], 2))
+        stars, graph, widest = self.stars, self._graph, self._fields.widest
+        near, polynomials = (
+            graph.neighbours.union(vertices, len(graph.keys)),
+            stars.fields.polynomials,
+        )
+        self._fields.find(near)
+        shape = len(stars.fields.frames), table.shape[1]
+        fits, own = np.empty((*shape, polynomials.coefficients + 3)), np.empty((*shape, 2))
 
         def run(start: int, stop: int) -> None:
             _fit_stars(graph, stars, table, near[start:stop], np.empty(widest), fits, own)
 
         in_threads(run, len(near), 1e-9 * widest * polynomials.size * table.shape[1])
-        _consult_neighbours(graph, stars.places, vertices, own, fits)
+        _consult_neighbours(graph, stars.fields.places, vertices, own, fits)
         return fits
-
-    def _find_stars(self, vertices: np.ndarray) -> None:
-        if not len(vertices):
-            return
-        stars, sizes, problem = self.stars, self._sizes[vertices], self._problem
-        stars.places[vertices] = self._found + np.arange(len(vertices))
-        stars.starts[vertices] = self._used + sizes.cumsum() - sizes
-        self._found, self._used = self._found + len(vertices), self._used + int(sizes.sum())
-        stars.frames.resize((self._found, 7, 3), refcheck=False)
-        stars.data.resize(self._used, refcheck=False)
-        widest = max(np.diff(problem.graph.neighbours.starts).max(), len(stars.polynomials.axes))
-
-        def run(start: int, stop: int) -> None:
-            work = np.empty((2, 3, widest))
-            _prepare_stars(problem, self._functionals, vertices[start:stop], work, stars)
-
-        in_threads(run, len(vertices), 1e-9 * sizes.mean() * stars.polynomials.size)
-
-
-@kernel
-def _prepare_stars(
-    problem: Problem,
-    functionals: Functionals,
-    vertices: np.ndarray,
-    work: np.ndarray,
-    stars: Stars,
-) -> None:
-    """Find the frame and the fields of some vertices. ``work`` is (2, 3, most neighbours)."""
-    graph, polynomials = problem.graph, stars.polynomials
-    for vertex in vertices:
-        frame, count = stars.frames[stars.places[vertex]], length(graph.neighbours, vertex)
-        gather(
-            graph.vertex_x, graph.neighbours.items, graph.neighbours.starts[vertex], count, work[0]
-        )
-        covariance(work[0], count, frame)
-        stretch(problem.network.dim, 1.0, frame)
-        enclose(work[0], count, work[1], frame)
-        nodes = graph.stars.items[graph.stars.starts[vertex] : graph.stars.starts[vertex + 1]]
-        shape = polynomials.size, len(nodes) + polynomials.coefficients
-        fields = stars.data[stars.starts[vertex] :][: shape[0] * shape[1]].reshape(shape)
-        lower, kept = orthonormal_fields(polynomials, functionals, nodes, frame, work[0, 0], fields)
-        stars.ranks[vertex, 0], stars.ranks[vertex, 1] = lower, kept
 
 
 @kernel
@@ -159,22 +99,21 @@ def _fit_stars(
     A misfit is the root of the sum of squares over the spare dofs, and infinite without any.
     ``rest`` is work space.
     """
-    size, lower = stars.polynomials.coefficients, stars.polynomials.lower
+    size, lower = stars.fields.polynomials.coefficients, stars.fields.polynomials.lower
     for vertex in vertices:
-        nodes = graph.stars.items[graph.stars.starts[vertex] : graph.stars.starts[vertex + 1]]
-        n, shape = len(nodes), (stars.polynomials.size, len(nodes) + size)
-        fields = stars.data[stars.starts[vertex] :][: shape[0] * shape[1]].reshape(shape)
+        nodes, fields = star_of(graph, stars.fields, vertex)
+        n, place, ranks = len(nodes), stars.fields.places[vertex], stars.fields.ranks[vertex]
         for c in range(table.shape[1]):
-            fit = fits[stars.places[vertex], c]
+            fit = fits[place, c]
             load(table, c, nodes, rest, fit)
             unit = fit[1] + 1e-300
             take_out(fields, lower, n, size, rest)
-            rough = _misfit(rest, n, stars.ranks[vertex, 0], unit)
+            rough = _misfit(rest, n, ranks[0], unit)
             misfit = _HANDICAP * rough
             for i in range(size):
                 fit[i] = rest[n + i]
-            take_out(fields[lower:], shape[0] - lower, n, size, rest)
-            rank = stars.ranks[vertex, 1]
+            take_out(fields[lower:], len(fields) - lower, n, size, rest)
+            rank = ranks[1]
             # A star that misses some fields, as at a wall, can fit its dofs with the wrong one.
             higher, complete = _misfit(rest, n, rank, unit), rank >= stars.complete
             if n >= _SURPLUS * rank or (complete and _EXACT**2 * higher < rough):
@@ -182,8 +121,8 @@ def _fit_stars(
                 for i in range(size):
                     fit[i] += rest[n + i]
             rough = min(max(rough, misfit), _EXACT * misfit if complete else np.inf)
-            own[stars.places[vertex], c, ROUGH] = rough
-            own[stars.places[vertex], c, MISFIT] = misfit + _LOWER * rough
+            own[place, c, ROUGH] = rough
+            own[place, c, MISFIT] = misfit + _LOWER * rough
 
 
 @kernel

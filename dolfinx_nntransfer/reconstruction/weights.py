@@ -20,7 +20,7 @@ from dolfinx_nntransfer.jit import helper, kernel, prefetch
 from dolfinx_nntransfer.parallel.threads import in_threads
 from dolfinx_nntransfer.rbf.cholesky import substitute
 from dolfinx_nntransfer.rbf.frame import trend_weights
-from dolfinx_nntransfer.reconstruction.checks import CHECKS, probes_to_checks
+from dolfinx_nntransfer.reconstruction.checks import CHECKS, order_samples, probes_to_checks
 from dolfinx_nntransfer.reconstruction.fits import (
     BATCH,
     Fitted,
@@ -34,13 +34,14 @@ from dolfinx_nntransfer.reconstruction.fits import (
     on_patches,
     prepare,
 )
+from dolfinx_nntransfer.reconstruction.weight_cache import WeightCache
 
 # Weights are fetched this many numbers early: more hides more latency, and crowds the cache.
 _AHEAD = 4096
 
 
 class Blocks(NamedTuple):
-    """The rows of patch p are ``data[starts[p]:starts[p + 1]]``, each ``widths[p]`` long."""
+    """The rows of patch p begin at ``data[starts[p]]``, and each is ``widths[p]`` long."""
 
     samples: AdjacencyList  # In the order of the weights.
     members: AdjacencyList
@@ -49,25 +50,39 @@ class Blocks(NamedTuple):
     starts: np.ndarray
     widths: np.ndarray  # 0 for a patch without a network.
     data: np.ndarray
+    cached: np.ndarray  # Whether a patch's rows are there from an earlier call.
     # (points, linear or 0), added to the rows' answers. An element of moments holds only some of
     # the trend, so these are large and must cancel in double precision.
     answers: np.ndarray
 
 
 class Weights:
-    """The weights of all patches."""
+    """The weights of all patches.
+
+    Attributes:
+        size: How many there are.
+    """
 
     def __init__(
         self,
         problem: Problem,
         moments: tuple[int, Callable[[int, int, Blocks], None]] | None = None,
+        cache: tuple[WeightCache, np.ndarray] | None = None,
     ) -> None:
-        """For ``moments``: the size of the trend, and what writes a range of patches."""
+        """For ``moments``: the size of the trend, and what writes a range of patches.
+
+        For values, there may be a ``cache``, with the key of each patch.
+        """
         samples, network = problem.patches.samples, problem.network
         linear, write = moments or (network.gdim, functools.partial(_store_values, problem))
         widths = (np.diff(samples.starts) + max(linear, 3) + 7) & -8
-        rows = linear + CHECKS + np.diff(problem.members.starts)
-        starts = np.concatenate([[0], (rows * widths).cumsum()])
+        sizes = (linear + CHECKS + np.diff(problem.members.starts)) * widths
+        self.size = int(sizes.sum())
+        if cache:
+            data, starts, cached = cache[0].place(cache[1], sizes)
+        else:
+            data, starts = np.zeros(self.size, np.float32), sizes.cumsum() - sizes
+            cached = np.zeros(len(sizes), bool)
         self._problem, self._widest = problem, int(widths.max(initial=0))
         self._blocks = Blocks(
             samples=samples._replace(items=samples.items.copy()),
@@ -76,10 +91,14 @@ class Weights:
             linear=linear,
             starts=starts,
             widths=widths,
-            data=np.zeros(starts[-1], np.float32),
+            data=data,
+            cached=cached,
             answers=np.zeros((len(problem.members.items), linear if moments else 0)),
         )
         on_patches(problem, lambda first, end: write(first, end, self._blocks), 2)
+        if cache:
+            new = ~cached & (widths > 0)
+            cache[0].keep(cache[1][new], starts[new])
 
     def apply(self, table: np.ndarray) -> Fitted:
         """The same as `fit_once`."""
@@ -89,7 +108,7 @@ class Weights:
             singles = np.empty((table.shape[1], self._widest), np.float32)
             _apply(self._blocks, table, first, end, np.empty(self._widest), singles, fitted)
 
-        in_threads(run, count, 2e-10 * table.shape[1] * len(self._blocks.data) / max(count, 1))
+        in_threads(run, count, 2e-10 * table.shape[1] * self.size / max(count, 1))
         return fitted
 
     def transpose(self, values: np.ndarray, table: np.ndarray) -> None:
@@ -149,13 +168,14 @@ def _store(
     """
     members, rows, z = problem.members, work.rows, work.z
     for p in range(first, end):
+        order_samples(problem.patches, p, blocks.samples.items[blocks.samples.starts[p] :])
+        if blocks.cached[p]:
+            continue
         if not prepare(problem, p, work):
             blocks.widths[p] = 0
             continue
         n, width = length(blocks.samples, p), blocks.widths[p]
-        block = blocks.data[blocks.starts[p] : blocks.starts[p + 1]]
-        for i in range(n):
-            blocks.samples.items[blocks.samples.starts[p] + i] = work.nodes[i]
+        block = blocks.data[blocks.starts[p] :]
         scales = trend_weights(z, n, problem.network.thin)
         for m in range(blocks.linear):
             for i in range(n):
@@ -210,7 +230,7 @@ def _apply(
     samples, columns = blocks.samples, table.shape[1]
     for p in range(first, end):
         n, width = length(samples, p), blocks.widths[p]
-        block = blocks.data[blocks.starts[p] : blocks.starts[p + 1]]
+        block = blocks.data[blocks.starts[p] :]
         for c in range(columns):
             extremes, single = fitted.ranges[p, c], singles[c]
             if blocks.centred:

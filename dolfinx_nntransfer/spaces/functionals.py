@@ -50,6 +50,13 @@ def create_functionals(
     return Functionals(counts, x, weights / scales[:, None, None], scales, entities)
 
 
+def point_values(x: np.ndarray) -> Functionals:
+    """Those that take a scalar's values at points, (nodes, 3)."""
+    counts, ones = np.ones(len(x), np.int32), np.ones(len(x))
+    entities = np.arange(len(x), dtype=np.int32)
+    return Functionals(counts, x.reshape(-1, 1, 3), ones.reshape(-1, 1, 1), ones, entities)
+
+
 @functools.cache
 def value_directions(basis: Basis) -> np.ndarray:
     """Orthonormal rows that span the element's values, which for Regge's are symmetric."""

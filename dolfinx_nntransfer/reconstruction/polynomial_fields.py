@@ -1,4 +1,4 @@
-"""Polynomial fields whose dofs are orthonormal, for least squares on dofs that are moments."""
+"""Polynomial fields whose dofs are orthonormal, for least squares on values or moments."""
 
 import itertools
 from typing import NamedTuple
