@@ -194,11 +194,10 @@ def limit_doubtful(
                 doubt = max(error, state.fitted.errors[p, c])  # A side may swing more than it says.
                 proven = 2 * (abs(change) - CLEAR * doubt)
                 if state.confirmed[at, c] > 0:
-                    clear = most_confirmed(
-                        element.trust, abs(change), least, state.fitted.errors[p, c]
-                    )
+                    whole = state.fitted.errors[p, c]
+                    bound = most_confirmed(element.trust, abs(change), least, whole)
                     confirmed = state.confirmed[at, c] / (element.degree - 1)
-                    proven = max(proven, 2 * min(confirmed, clear))
+                    proven = max(proven, 2 * min(confirmed, bound))
                 reach, spare = _reach(element.trust, least, error, checked)
                 if max(min(reach, spare - 2 * least), proven) < most:
                     if not 0 < state.largest[at, c] <= least + doubt:  # It bounds those nearby.

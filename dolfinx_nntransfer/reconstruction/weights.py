@@ -168,11 +168,11 @@ def _store(
     """
     members, rows, z = problem.members, work.rows, work.z
     for p in range(first, end):
+        if not (blocks.cached[p] or prepare(problem, p, work)):
+            blocks.widths[p] = 0
+            continue
         order_samples(problem.patches, p, blocks.samples.items[blocks.samples.starts[p] :])
         if blocks.cached[p]:
-            continue
-        if not prepare(problem, p, work):
-            blocks.widths[p] = 0
             continue
         n, width = length(blocks.samples, p), blocks.widths[p]
         block = blocks.data[blocks.starts[p] :]
