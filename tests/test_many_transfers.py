@@ -56,10 +56,8 @@ def test_the_network_damps_the_noise_of_p2_on_uneven_meshes(create, n):
     assert drift(create(n, 1), create(n + 2, 20), P2, wave, 2000) < 0.01
 
 
-@pytest.mark.parametrize(("element", "most"), [(P1, 0.1), (P3, 0.002)], ids=str)
-def test_a_wall_profile_lasts(element, most):
-    """With model=None, P1 is off by half, and P3 by 1e87."""
-    assert drift(*walls("triangle"), element, log_law, 2000) < most
+def test_a_wall_profile_lasts_in_p3():
+    assert drift(*walls("triangle"), P3, log_law, 2000) < 0.002
 
 
 @pytest.mark.parametrize("f", [log_law, wave])

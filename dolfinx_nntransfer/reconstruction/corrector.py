@@ -43,14 +43,14 @@ from dolfinx_nntransfer.spaces.subspaces import SubSpace
 # amplifies it a little at degree 2, and much from degree 3 on.
 _RESIDUALS = {1: 1.0, 2: 0.9}
 # On triangles: more lets noise grow on uneven meshes, and less drifts on wall layers.
-_TRIANGLE_RESIDUALS = {1: 1.0, 2: 0.7}
+_TRIANGLE_RESIDUALS = {2: 0.7}
 # In 2D, for degree 2 and for higher ones. With those of degree 1, noise grows at the walls of a
 # structured mesh.
 _HIGHER_UNITS = Units(narrow=1e-6, ridge=2e-8), Units(narrow=0.0, ridge=2e-9)
+# These take a rounder frame than ASPECT: on wall layers it errs less, and is steadier.
+_HIGHER_ASPECT = 2.0
 # The ridge for a projection, which amplifies what a smaller one lets through.
 _DAMPED_RIDGE = 1e-3
-# Values in 2D take a rounder frame than ASPECT: on wall layers it errs less, and is steadier.
-_PLANE_ASPECT = 2.0
 # See `trend_weights`: across a curve or a surface, a slope is told from curvature only if clear.
 _THIN, _EMBEDDED_THIN = 1e-12, 0.1
 
@@ -103,9 +103,12 @@ class Reconstruction:
     def network(self, damped: bool) -> Network:
         """The settings that suit the element."""
         mesh, basis, units = self.mesh, self.basis, UNITS[self.mesh.dim]
+        aspect, residuals = ASPECT, _RESIDUALS
         if mesh.dim == 2 and basis.nodal and basis.degree > 1:
             units = _HIGHER_UNITS[basis.degree > 2]
-        residuals = _TRIANGLE_RESIDUALS if mesh.cell_type.name == "triangle" else _RESIDUALS
+            if not damped:
+                aspect = _HIGHER_ASPECT
+                residuals = _TRIANGLE_RESIDUALS if mesh.cell_type.name == "triangle" else residuals
         return Network(
             dim=mesh.dim,
             gdim=mesh.gdim,
@@ -113,7 +116,7 @@ class Reconstruction:
             ridge=_DAMPED_RIDGE if damped else units.ridge * self.sizes.damping,
             residual=residuals.get(basis.degree, 0.0) * basis.reaches_vertices,
             thin=_THIN if mesh.dim == mesh.gdim else _EMBEDDED_THIN,
-            aspect=_PLANE_ASPECT if mesh.dim == 2 and basis.nodal else ASPECT,
+            aspect=aspect,
             irregular=float(mesh.dim == 3 and not damped),
         )
 
@@ -137,9 +140,10 @@ class Corrector:
         self._problem = Problem(graph, patches, self._sites.members, points, source.network(damped))
         self._weights = Weights(self._problem) if store else None
         self._sides = WeightCache(self._weights.size) if self._weights else None
-        self._element = limiter.Element.create(basis, pointwise)
-        # In 3D, a weak kink does not show in the stars, and they would confirm its ringing.
-        self._confirms = basis.degree > 1 and not basis.broken and mesh.dim == mesh.gdim < 3
+        # In 3D the stars would confirm the ringing of a weak kink. A projection damps noise itself.
+        self._confirms = basis.degree > 1 and mesh.dim == mesh.gdim < 3
+        self._confirms &= not (basis.broken or damped)
+        self._element = limiter.Element.create(basis, pointwise, self._confirms)
         self._ends = cluster_ends(patches)
         self._at_ends = np.unique(self._ends).astype(np.int64)
 

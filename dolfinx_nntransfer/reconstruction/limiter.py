@@ -52,7 +52,8 @@ MARGIN = 3.0  # An estimate may be low by this factor: more clips coarse peaks.
 CLEAR = 50.0  # A network seldom errs by this many e: more is safer, and clips more crests.
 
 # Beside a wall, plain Q2 on quadrilaterals is steadier than a network that errs more than it does.
-_Q2_TRUST = 0.3
+# It needs less trust still where `confirmation` lets the sure corrections through.
+_Q2_TRUST, _CONFIRMED_Q2_TRUST = 1.1, 0.3
 # Values that differ by less than this share are equal.
 ROUNDING = 1e-14
 
@@ -69,8 +70,8 @@ class Element(NamedTuple):
     trust: float
 
     @classmethod
-    def create(cls, basis: Basis, pointwise: bool) -> Element:
-        """From a nodal basis.
+    def create(cls, basis: Basis, pointwise: bool, confirms: bool) -> Element:
+        """From a nodal basis, and whether `confirmation` is asked.
 
         Coincident dofs that differ are no samples: a solver biases them so as to err least in the
         mean. A like target inherits that, but ``pointwise`` values are better taken from u_h.
@@ -84,11 +85,11 @@ class Element(NamedTuple):
             fades=basis.reaches_vertices,
             coincides=basis.coincides,
             distrust=CLEAR if pointwise else 1.0,
-            trust=_trust(degree, dim, tensor),
+            trust=_trust(degree, dim, tensor, confirms),
         )
 
 
-def _trust(degree: int, dim: int, tensor: bool) -> float:
+def _trust(degree: int, dim: int, tensor: bool, confirms: bool) -> float:
     """The e / b at which corrections end. It is lower where b overstates the element's error.
 
     That is so in more dimensions, and for the mixed terms that a ``tensor`` cell has exactly.
@@ -96,7 +97,7 @@ def _trust(degree: int, dim: int, tensor: bool) -> float:
     if degree < 2:
         return TRUST
     if tensor and degree == dim == 2:
-        return _Q2_TRUST
+        return _CONFIRMED_Q2_TRUST if confirms else _Q2_TRUST
     steps = max(dim - 1, 1) + 3 * max(degree - 4, 0) + tensor * math.comb(degree - 1, 2)
     return TRUST * PER_DEGREE**steps
 

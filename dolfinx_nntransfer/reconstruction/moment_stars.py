@@ -53,9 +53,9 @@ class StarFits:
     def __init__(self, problem: Problem, functionals: Functionals, basis: Basis) -> None:
         degree, directions = max(basis.element.embedded_subdegree, 0) + 1, value_directions(basis)
         self._graph = problem.graph
-        self._fields = StarFields(problem, functionals, degree, directions)
+        self._star_fields = StarFields(problem, functionals, degree, directions)
         self.stars = Stars(
-            self._fields.fields,
+            self._star_fields.fields,
             complete=polynomial_count(degree, problem.network.dim) * len(directions),
             continuous=bool((basis.masks == 1).any()),
             loud=_LOUD[basis.element.embedded_subdegree != 0],
@@ -67,12 +67,12 @@ class StarFits:
         Returns:
             (stars, columns, coefficients + 3): the polynomial, then NOISE, ROUGH (r), MISFIT (b).
         """
-        stars, graph, widest = self.stars, self._graph, self._fields.widest
+        stars, graph, widest = self.stars, self._graph, self._star_fields.widest
         near, polynomials = (
             graph.neighbours.union(vertices, len(graph.keys)),
             stars.fields.polynomials,
         )
-        self._fields.find(near)
+        self._star_fields.find(near)
         shape = len(stars.fields.frames), table.shape[1]
         fits, own = np.empty((*shape, polynomials.coefficients + 3)), np.empty((*shape, 2))
 
