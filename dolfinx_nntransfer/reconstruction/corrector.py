@@ -42,8 +42,6 @@ from dolfinx_nntransfer.spaces.subspaces import SubSpace
 # By degree, the share of the samples' misfit that is kept; see `fits`. Interpolating back and forth
 # amplifies it a little at degree 2, and much from degree 3 on.
 _RESIDUALS = {1: 1.0, 2: 0.9}
-# On triangles: more lets noise grow on uneven meshes, and less drifts on wall layers.
-_TRIANGLE_RESIDUALS = {2: 0.7}
 # In 2D, for degree 2 and for higher ones. With those of degree 1, noise grows at the walls of a
 # structured mesh.
 _HIGHER_UNITS = Units(narrow=1e-6, ridge=2e-8), Units(narrow=0.0, ridge=2e-9)
@@ -103,18 +101,16 @@ class Reconstruction:
     def network(self, damped: bool) -> Network:
         """The settings that suit the element."""
         mesh, basis, units = self.mesh, self.basis, UNITS[self.mesh.dim]
-        aspect, residuals = ASPECT, _RESIDUALS
+        aspect = ASPECT
         if mesh.dim == 2 and basis.nodal and basis.degree > 1:
             units = _HIGHER_UNITS[basis.degree > 2]
-            if not damped:
-                aspect = _HIGHER_ASPECT
-                residuals = _TRIANGLE_RESIDUALS if mesh.cell_type.name == "triangle" else residuals
+            aspect = ASPECT if damped else _HIGHER_ASPECT
         return Network(
             dim=mesh.dim,
             gdim=mesh.gdim,
             narrow=units.narrow,
             ridge=_DAMPED_RIDGE if damped else units.ridge * self.sizes.damping,
-            residual=residuals.get(basis.degree, 0.0) * basis.reaches_vertices,
+            residual=_RESIDUALS.get(basis.degree, 0.0) * basis.reaches_vertices,
             thin=_THIN if mesh.dim == mesh.gdim else _EMBEDDED_THIN,
             aspect=aspect,
             irregular=float(mesh.dim == 3 and not damped),
