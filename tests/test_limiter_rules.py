@@ -153,4 +153,4 @@ def test_the_kernels_follow_the_rules(cell, element, name, monkeypatch):
                 expected.append(start if keeps else value)
                 found.append(state.values[point, 0])
     assert WORLD.allreduce(len(found)) > 0
-    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-12)
+    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-13)
