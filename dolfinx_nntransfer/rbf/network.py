@@ -2,7 +2,7 @@
 
 Each sample z_j carries one unit
 
-    k(z, z_j) = g + a g^6 + 10 (1 + z.z_j)^3,
+    k(z, z_j) = g + a g^6 + 10 (1 + z.z_j)^3 - c |z - z_j|,
 
 in a frame that maps the patch into the unit ball. The output weights solve (K + ridge I) w = u.
 The Gaussian g = exp(-|z - z_j|^2) is taken as
@@ -10,6 +10,9 @@ The Gaussian g = exp(-|z - z_j|^2) is taken as
     g = (q(z.z_j)^2 / (q(z.z) q(z_j.z_j)))^8,    q(d) = 1 + d / 8 + d^2 / 128.
 
 That is within 2% of it on the ball, as positive definite, and takes less than half the time.
+
+The cone, of weight c, is for samples of uneven density. A ridge is noise that close samples average
+away, so they would dictate the fit among the sparse ones. A cone is noise that they share.
 """
 
 from typing import NamedTuple
@@ -21,6 +24,8 @@ from dolfinx_nntransfer.rbf.cholesky import cholesky
 
 # Weight of the cubic term: large enough that cubics are fitted almost free of the ridge.
 CUBIC = 10.0
+# Weight of the cone on wholly uneven cells: more is steadier, and smears fronts more.
+CONE = 6.4e-7
 # The narrow Gaussian is the wide one to this power.
 NARROW_POWER = 6
 
@@ -64,6 +69,7 @@ def unit_row(
     start: int,
     stop: int,
     narrow: float,
+    cone: float,
     row: np.ndarray,
 ) -> None:
     """``row[j] = k(point, z[:3, j])`` for start <= j < stop, and on to multiples of 8 each way.
@@ -76,6 +82,8 @@ def unit_row(
         product = p0 * z[0, j] + p1 * z[1, j] + p2 * z[2, j]
         wide = (_series(product) * (own * z[3, j])) ** 16
         row[j] = wide + narrow * wide**NARROW_POWER + CUBIC * (1 + product) ** 3
+    for j in range(np.uint64(start & -8), np.uint64((stop + 7) & -8 if cone else 0)):
+        row[j] -= cone * np.sqrt((p0 - z[0, j]) ** 2 + (p1 - z[1, j]) ** 2 + (p2 - z[2, j]) ** 2)
 
 
 @helper
@@ -85,12 +93,14 @@ def own_unit(point: tuple[float, float, float], narrow: float) -> float:
 
 
 @helper
-def factorise(z: np.ndarray, n: int, narrow: float, ridge: float, factor: np.ndarray) -> bool:
+def factorise(
+    z: np.ndarray, n: int, narrow: float, cone: float, ridge: float, factor: np.ndarray
+) -> bool:
     """Cholesky factor of K + ridge I for the samples ``z[:, :n]``; True on success.
 
     The rows of ``z`` and ``factor`` must hold ``padded(n)`` finite entries.
     """
     for i in range(n):
-        unit_row((z[0, i], z[1, i], z[2, i]), z, i, n, narrow, factor[i])
+        unit_row((z[0, i], z[1, i], z[2, i]), z, i, n, narrow, cone, factor[i])
         factor[i, i] += ridge
     return cholesky(factor, n)

@@ -17,16 +17,17 @@ from typing import NamedTuple
 import numpy as np
 
 from dolfinx_nntransfer.geometry.adjacency import AdjacencyList, length, span
-from dolfinx_nntransfer.geometry.vectors import Vector, add, dot, row, subtract
+from dolfinx_nntransfer.geometry.vectors import Vector, add, dot, row
 from dolfinx_nntransfer.jit import helper, kernel
 from dolfinx_nntransfer.parallel.threads import in_threads
 from dolfinx_nntransfer.rbf.cholesky import create_matrix, padded
 from dolfinx_nntransfer.rbf.frame import detrend, enclose, flatten, in_frame, stretch, trend_weights
-from dolfinx_nntransfer.rbf.network import factorise, normalise, own_unit, unit_row
+from dolfinx_nntransfer.rbf.network import CONE, factorise, normalise, own_unit, unit_row
 from dolfinx_nntransfer.reconstruction.checks import CHECKS, order_samples, solve_and_check
 from dolfinx_nntransfer.reconstruction.graph import Graph
 from dolfinx_nntransfer.reconstruction.patches import Patches
 from dolfinx_nntransfer.reconstruction.polynomials import gather
+from dolfinx_nntransfer.reconstruction.unevenness import edge_moments, valence_variance
 
 # Right-hand sides solved at once.
 BATCH = 64
@@ -48,7 +49,7 @@ class Network(NamedTuple):
     residual: float
     thin: float  # See `trend_weights`.
     aspect: float  # See `stretch`.
-    irregular: float  # The share that the ridge rises by for each unit of `_valence_variance`.
+    irregular: float  # The share that the ridge rises by for each unit of `valence_variance`.
 
 
 class Points(NamedTuple):
@@ -93,7 +94,7 @@ class Work(NamedTuple):
     x: np.ndarray  # (3, n)
     z: np.ndarray  # (4, n): the samples in the frame; see `normalise`.
     frame: np.ndarray
-    ridge: np.ndarray  # The patch's own, and that times the residual.
+    settings: np.ndarray  # The patch's own ridge times the residual, and its cone.
     factor: np.ndarray  # (n, n)
     priors: np.ndarray  # (CHECKS,): k(x, x) of the probes.
     rows: np.ndarray  # (CHECKS + right-hand sides, n), first k(x) of the probes.
@@ -110,7 +111,7 @@ def create_work(problem: Problem, rows: int) -> Work:
         x=np.empty((3, width)),
         z=np.zeros((4, width)),
         frame=np.empty((7, 3)),
-        ridge=np.empty(2),
+        settings=np.empty(2),
         factor=create_matrix(width),
         priors=np.empty(CHECKS),
         rows=np.empty((CHECKS + rows, width)),
@@ -145,16 +146,17 @@ def prepare(problem: Problem, p: int, work: Work) -> bool:
     one_layer = patches.thin[p] and network.dim == network.gdim
     if one_layer:
         flatten(work.z, n, work.frame)
-    work.ridge[0] = network.ridge * (1 + network.irregular * _valence_variance(graph, vertices))
+    ridge = network.ridge * (1 + network.irregular * valence_variance(graph, vertices))
     # A flattened network cannot stand in for the element across the wall.
-    work.ridge[1] = work.ridge[0] * (1.0 if one_layer else network.residual)
+    work.settings[0] = ridge * (1.0 if one_layer else network.residual)
+    work.settings[1] = cone = CONE * patches.unevenness[p] ** 2
     normalise(work.z, n)
-    if not factorise(work.z, n, network.narrow, work.ridge[0], work.factor):
+    if not factorise(work.z, n, network.narrow, cone, ridge, work.factor):
         return False
     for k in range(CHECKS):
         x = row(patches.probes[p], k)
         z = in_frame(work.frame, x[0], x[1], x[2])
-        unit_row(z, work.z, 0, n, network.narrow, work.rows[k])
+        unit_row(z, work.z, 0, n, network.narrow, cone, work.rows[k])
         work.priors[k] = own_unit(z, network.narrow)
         if network.dim < network.gdim:
             # A probe lies off a curved surface. The last samples stand in, each by its pivot.
@@ -163,21 +165,6 @@ def prepare(problem: Problem, p: int, work: Work) -> bool:
             for i in range(n):
                 work.rows[k, i] = 0.0
     return True
-
-
-@helper
-def _valence_variance(graph: Graph, vertices: np.ndarray) -> float:
-    """The variance of the number of neighbours, among the inner ones of some vertices.
-
-    On an unstructured mesh the weights have twice the 1-norm that they have on a shaken grid, and
-    amplify noise over hundreds of transfers unless the ridge is larger.
-    """
-    count = total = squares = 0
-    for vertex in vertices:
-        if not graph.on_boundary[vertex]:
-            valence = length(graph.neighbours, np.int64(vertex))
-            count, total, squares = count + 1, total + valence, squares + valence * valence
-    return (count * squares - total * total) / max(count * count, 1)
 
 
 @helper
@@ -190,11 +177,8 @@ def shape_frame(problem: Problem, p: int, frame: np.ndarray) -> None:
     graph, vertices, moments = problem.graph, problem.patches.vertices, frame[4:]
     m0 = m1 = m2 = (0.0, 0.0, 0.0)
     for at in range(vertices.starts[p], min(vertices.starts[p + 1], vertices.starts[p] + _SHAPING)):
-        vertex = np.int64(vertices.items[at])
-        for place in span(graph.neighbours, vertex):
-            other = np.int64(graph.neighbours.items[place])
-            d = subtract(row(graph.vertex_x, other), row(graph.vertex_x, vertex))
-            m0, m1, m2 = add(m0, d[0], d), add(m1, d[1], d), add(m2, d[2], d)
+        own = edge_moments(graph, np.int64(vertices.items[at]))
+        m0, m1, m2 = add(m0, 1.0, own[0]), add(m1, 1.0, own[1]), add(m2, 1.0, own[2])
     for a in range(3):
         moments[0, a], moments[1, a], moments[2, a] = m0[a], m1[a], m2[a]
     stretch(problem.network.dim, problem.network.aspect, frame)
@@ -213,11 +197,11 @@ def features(
     """
     graph, points, network = problem.graph, problem.points, problem.network
     offset = z = in_frame(work.frame, points.x[point, 0], points.x[point, 1], points.x[point, 2])
-    unit_row(z, work.z, 0, n, network.narrow, units)
+    unit_row(z, work.z, 0, n, network.narrow, work.settings[1], units)
     lebesgue = 0.0
     for j in range(len(work.own)):
         lebesgue += abs(points.basis[point, j])
-    kept = work.ridge[1] / max(lebesgue / _LEBESGUE, 1.0) ** 2
+    kept = work.settings[0] / max(lebesgue / _LEBESGUE, 1.0) ** 2
     for j in range(len(work.own)):
         slot = work.own[j] = work.slots[graph.coincident[graph.cell_nodes[points.cells[point], j]]]
         weight = points.basis[point, j]

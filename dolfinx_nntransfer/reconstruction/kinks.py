@@ -303,7 +303,9 @@ def _append(
                 node = graph.stars.items[at]
                 work.marks[graph.coincident[node]], work.nodes[graph.coincident[node]] = label, node
     side.vertices.starts[s + 1] = end
-    side.thin[s] = whole.thin[p]
+    if length(side.vertices, s) <= problem.network.dim:  # So few may pass the checks by chance.
+        return False
+    side.thin[s], side.unevenness[s] = whole.thin[p], whole.unevenness[p]
     cluster = whole.vertices.items[whole.vertices.starts[p] :][: whole.clustered[p]]
     place_probes(graph, cluster, work.labels, label, side.probes[s])
     end, side.inner[s] = start, 0

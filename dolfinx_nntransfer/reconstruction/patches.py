@@ -10,6 +10,7 @@ from dolfinx_nntransfer.jit import helper, kernel
 from dolfinx_nntransfer.rbf.frame import covariance, in_frame, stretch
 from dolfinx_nntransfer.reconstruction.graph import Graph
 from dolfinx_nntransfer.reconstruction.polynomials import gather
+from dolfinx_nntransfer.reconstruction.unevenness import unevenness
 from dolfinx_nntransfer.spaces.basis import Basis
 from dolfinx_nntransfer.spaces.meshes import MeshArrays
 
@@ -79,6 +80,7 @@ class Patches(NamedTuple):
     clustered: np.ndarray  # and how many of them are the cluster's.
     probes: np.ndarray  # (patches, PROBES, 3): points in the cluster's cells, for `checks`.
     thin: np.ndarray  # Whether all its vertices are on the boundary, as in a wall of one cell.
+    unevenness: np.ndarray  # Of its cells, from 0 to 1.
 
 
 def create_patches(count: int, samples: int, vertices: int) -> Patches:
@@ -90,6 +92,7 @@ def create_patches(count: int, samples: int, vertices: int) -> Patches:
         clustered=np.empty(count, np.int32),
         probes=np.empty((count, PROBES, 3)),
         thin=np.empty(count, bool),
+        unevenness=np.empty(count),
     )
 
 
@@ -234,6 +237,7 @@ def _grow(
         patches.inner[p], patches.thin[p] = inner, True
         for vertex in vertices[:stop]:
             patches.thin[p] &= graph.on_boundary[vertex]
+        patches.unevenness[p] = unevenness(graph, vertices[:stop], dim)
         _append(patches.samples, p, nodes, n if n <= _LARGEST else 0)
         _append(patches.vertices, p, vertices, stop)
 
