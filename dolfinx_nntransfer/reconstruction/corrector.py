@@ -44,7 +44,7 @@ from dolfinx_nntransfer.spaces.subspaces import SubSpace
 _RESIDUALS = {1: 1.0, 2: 0.9}
 # In 2D, for degree 2 and for higher ones. With those of degree 1, noise grows at the walls of a
 # structured mesh.
-_HIGHER_UNITS = Units(narrow=1e-6, ridge=2e-8), Units(narrow=0.0, ridge=2e-9)
+_HIGHER_UNITS = Units(narrow=1e-6, ridge=2e-8), Units(narrow=2e-7, ridge=2e-9)
 # These take a rounder frame than ASPECT: on wall layers it errs less, and is steadier.
 _HIGHER_ASPECT = 2.0
 # The ridge for a projection, which amplifies what a smaller one lets through.
