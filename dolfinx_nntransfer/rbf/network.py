@@ -25,7 +25,7 @@ from dolfinx_nntransfer.rbf.cholesky import cholesky
 # Weight of the cubic term: large enough that cubics are fitted almost free of the ridge.
 CUBIC = 10.0
 # Weight of the cone on wholly uneven cells: more is steadier, and smears fronts more.
-CONE = 6.4e-7
+CONE = 6e-7
 # The narrow Gaussian is the wide one to this power.
 NARROW_POWER = 6
 

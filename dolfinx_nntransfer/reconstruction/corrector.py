@@ -49,9 +49,6 @@ _HIGHER_UNITS = Units(narrow=1e-6, ridge=2e-8), Units(narrow=2e-7, ridge=2e-9)
 _HIGHER_ASPECT = 2.0
 # The ridge for a projection, which amplifies what a smaller one lets through.
 _DAMPED_RIDGE = 1e-3
-# On uneven cells, e speaks for the largest and b for the smallest, so e is divided by one plus this
-# times the unevenness. More smears less on slivers, and rings more on wall layers.
-_OVERSTATED = 1.6
 # See `trend_weights`: across a curve or a surface, a slope is told from curvature only if clear.
 _THIN, _EMBEDDED_THIN = 1e-12, 0.1
 
@@ -143,7 +140,7 @@ class Corrector:
         self._confirms = basis.degree > 1 and mesh.dim == mesh.gdim < 3
         self._confirms &= not (basis.broken or damped)
         self._element = limiter.Element.create(basis, pointwise, self._confirms)
-        self._overstated = 1 + _OVERSTATED * patches.unevenness[:, None]
+        self._overstated = 1 + limiter.OVERSTATED * patches.unevenness * (not damped)
         self._ends = cluster_ends(patches)
         self._at_ends = np.unique(self._ends).astype(np.int64)
 
@@ -153,9 +150,7 @@ class Corrector:
 
     def fit(self, table: np.ndarray) -> Fitted:
         """The unlimited corrections for real values, (nodes, columns)."""
-        fitted = self._weights.apply(table) if self._weights else fit_once(self._problem, table)
-        fitted.errors[:] /= self._overstated
-        return fitted
+        return self._weights.apply(table) if self._weights else fit_once(self._problem, table)
 
     @property
     def points(self) -> np.ndarray:
@@ -176,6 +171,7 @@ class Corrector:
         graph, plain = problem.graph, values.copy() if tensors else values
         relations = find_relations(problem.patches, table, fitted)
         relations.impose(sites.members, fitted.corrections)
+        fitted = fitted._replace(errors=fitted.errors / self._overstated[:, None])
         errors, least, largest = np.empty((3, *fitted.corrections.shape))
         state = limiter.Limiting(
             table=table,
@@ -184,6 +180,7 @@ class Corrector:
             bounds=np.empty((count, columns)),
             doubtful=np.empty(len(sites.cells), np.uint32),
             stops=np.empty(count, np.int64),
+            overstated=self._overstated,
             errors=errors,
             least=least,
             largest=largest,

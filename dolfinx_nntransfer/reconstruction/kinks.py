@@ -45,6 +45,8 @@ _SPOT = 0.8
 # At a spot, a side of degree 2 or more must be this many times better still. At a sharp one, e
 # counts as many times: more rings less there, and rounds a cone's tip more.
 _AT_A_SPOT = 8.0
+# By dimension, how many coefficients a cubic has.
+_CUBICS = (1, 4, 10, 20)
 # Marks for vertices that belong to no side.
 _ELSEWHERE, _FREE, _ROUGH = -1, -2, -3
 
@@ -119,8 +121,9 @@ def _take_better(
 ) -> None:
     """Take the sides' corrections of column c at wanted sites, if better by their ``leads``."""
     places, whole = sides.sites.items, state.fitted
-    errors = fitted.errors[:, 0].repeat(np.diff(sides.sites.starts))
-    before = whole.errors[problem.members.starts.searchsorted(places, "right") - 1, c]
+    patches = problem.members.starts.searchsorted(places, "right") - 1
+    errors = fitted.errors[:, 0].repeat(np.diff(sides.sites.starts)) / state.overstated[patches]
+    before = whole.errors[patches, c]
     apart = abs(fitted.corrections[:, 0] - whole.corrections[places, c])
     needed = np.clip(apart / _APART, _BETTER * before, before)
     better = wanted[places] & (errors < needed / leads)
@@ -303,8 +306,6 @@ def _append(
                 node = graph.stars.items[at]
                 work.marks[graph.coincident[node]], work.nodes[graph.coincident[node]] = label, node
     side.vertices.starts[s + 1] = end
-    if length(side.vertices, s) <= problem.network.dim:  # So few may pass the checks by chance.
-        return False
     side.thin[s], side.unevenness[s] = whole.thin[p], whole.unevenness[p]
     cluster = whole.vertices.items[whole.vertices.starts[p] :][: whole.clustered[p]]
     place_probes(graph, cluster, work.labels, label, side.probes[s])
@@ -316,4 +317,5 @@ def _append(
             side.inner[s] += i < whole.inner[p]
             end += 1
     side.samples.starts[s + 1] = end
-    return end - start < length(whole.samples, p)
+    # Samples that the kernel's cubic fits whole may pass the checks by chance.
+    return _CUBICS[problem.network.dim] < end - start < length(whole.samples, p)

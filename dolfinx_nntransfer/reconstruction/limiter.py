@@ -50,6 +50,9 @@ SLOPE = 1.7  # How fast the allowed correction grows below that.
 ROOM = 12.0  # How far a peak may rise, in least indicators nearby.
 MARGIN = 3.0  # An estimate may be low by this factor: more clips coarse peaks.
 CLEAR = 50.0  # A network seldom errs by this many e: more is safer, and clips more crests.
+# On uneven cells a patch's e speaks for the largest, and b for the smallest. So, except for the
+# range, e is divided by 1 + this * unevenness. More smears less, and rings more on wall layers.
+OVERSTATED = 1.7
 
 # Beside a wall, plain Q2 on quadrilaterals is steadier than a network that errs more than it does.
 # It needs less trust still where `confirmation` lets the sure corrections through.
@@ -111,6 +114,7 @@ class Limiting(NamedTuple):
     bounds: np.ndarray  # (patches, columns): up to this e, a patch is resolved; see `screening`.
     doubtful: np.ndarray  # The sites that are not clear. Those of patch p are listed from the place
     stops: np.ndarray  # of its first site up to stops[p].
+    overstated: np.ndarray  # (patches,): what e has been divided by; see OVERSTATED.
     errors: np.ndarray  # (sites, columns), at the doubtful ones: e,
     least: np.ndarray  # b,
     largest: np.ndarray  # and the largest smoothness indicator at the cell's vertices.
@@ -170,7 +174,8 @@ def limit_doubtful(
                 goals[c] = plain + state.fitted.corrections[at, c]
                 low, high, starts[c] = cell_range(graph, cell, table, c)
                 low, high = min(low, ranges[p, c, 0]), max(high, ranges[p, c, 1])
-                doubt = max(error, state.fitted.errors[p, c])  # A side may be the flank of a jump.
+                # A side may be the flank of a jump.
+                doubt = max(error, state.overstated[p] * state.fitted.errors[p, c])
                 here = _Point(plain, goals[c], doubt, least, low, high)
                 room = rise = 0.0
                 if not low <= goals[c] <= high:
