@@ -140,7 +140,7 @@ class Corrector:
         self._confirms = basis.degree > 1 and mesh.dim == mesh.gdim < 3
         self._confirms &= not (basis.broken or damped)
         self._element = limiter.Element.create(basis, pointwise, self._confirms)
-        self._overstated = 1 + limiter.OVERSTATED * patches.unevenness * (not damped)
+        self._overstated = 1 + self._element.overstated * patches.unevenness * (not damped)
         self._ends = cluster_ends(patches)
         self._at_ends = np.unique(self._ends).astype(np.int64)
 
@@ -205,10 +205,8 @@ class Corrector:
     ) -> None:
         """Gauge the doubtful sites by the stars of ``vertices``, split at kinks, and limit."""
         problem, sites, element = self._problem, self._sites, self._element
-        smoothness, (count, columns) = (
-            self._smoothness(state.table, vertices),
-            state.totals.shape[:2],
-        )
+        smoothness = self._smoothness(state.table, vertices)
+        count, columns = state.fitted.errors.shape
         marks = np.zeros((columns, len(sites.cells)), bool), np.zeros((columns, count), bool)
         if gauge(problem.graph, sites, state, smoothness, *marks):
             if refit_sides(problem, element.degree, state, *marks, self._roughness, self._sides):

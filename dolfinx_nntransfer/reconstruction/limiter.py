@@ -50,13 +50,11 @@ SLOPE = 1.7  # How fast the allowed correction grows below that.
 ROOM = 12.0  # How far a peak may rise, in least indicators nearby.
 MARGIN = 3.0  # An estimate may be low by this factor: more clips coarse peaks.
 CLEAR = 50.0  # A network seldom errs by this many e: more is safer, and clips more crests.
-# On uneven cells a patch's e speaks for the largest, and b for the smallest. So, except for the
-# range, e is divided by 1 + this * unevenness. More smears less, and rings more on wall layers.
-OVERSTATED = 1.7
+OVERSTATED = 1.7  # See `Element`. More smears less on slivers, and rings more on wall layers.
 
 # Beside a wall, plain Q2 on quadrilaterals is steadier than a network that errs more than it does.
 # It needs less trust still where `confirmation` lets the sure corrections through.
-_Q2_TRUST, _CONFIRMED_Q2_TRUST = 1.1, 0.3
+_Q2_TRUST, _CONFIRMED_Q2_TRUST, _Q2_OVERSTATED = 1.1, 0.3, 0.8
 # Values that differ by less than this share are equal.
 ROUNDING = 1e-14
 
@@ -71,6 +69,9 @@ class Element(NamedTuple):
     coincides: bool
     distrust: float  # The error indicator for each unit of a jump between coincident dofs.
     trust: float
+    # On uneven cells a patch's e speaks for the largest, and b for the smallest. So, except for the
+    # range, e is divided by 1 + overstated * unevenness.
+    overstated: float
 
     @classmethod
     def create(cls, basis: Basis, pointwise: bool, confirms: bool) -> Element:
@@ -89,6 +90,7 @@ class Element(NamedTuple):
             coincides=basis.coincides,
             distrust=CLEAR if pointwise else 1.0,
             trust=_trust(degree, dim, tensor, confirms),
+            overstated=_Q2_OVERSTATED if tensor and degree == dim == 2 else OVERSTATED,
         )
 
 
@@ -114,7 +116,7 @@ class Limiting(NamedTuple):
     bounds: np.ndarray  # (patches, columns): up to this e, a patch is resolved; see `screening`.
     doubtful: np.ndarray  # The sites that are not clear. Those of patch p are listed from the place
     stops: np.ndarray  # of its first site up to stops[p].
-    overstated: np.ndarray  # (patches,): what e has been divided by; see OVERSTATED.
+    overstated: np.ndarray  # (patches,): what e has been divided by; see `Element`.
     errors: np.ndarray  # (sites, columns), at the doubtful ones: e,
     least: np.ndarray  # b,
     largest: np.ndarray  # and the largest smoothness indicator at the cell's vertices.

@@ -31,12 +31,8 @@ class MomentCorrector:
         self, source: Reconstruction, placed: Placement, probes: Probes, store: bool, damped: bool
     ) -> None:
         """With ``store``, solve for the weights now; else fit in each call."""
-        mesh, basis, graph, functionals = (
-            source.mesh,
-            source.basis,
-            source.graph,
-            source.functionals,
-        )
+        mesh, basis, graph = source.mesh, source.basis, source.graph
+        functionals = source.functionals
         assert functionals is not None
         sites, patches = source.cover(placed)
         self._scales, size = functionals.scales[:, None], probes.weights.shape[1]
@@ -51,6 +47,9 @@ class MomentCorrector:
         kernel = KERNELS[mesh.dim]
         if damped:
             kernel = kernel._replace(ridge=problem.network.ridge, window=0.0)
+        if damped or basis.element.embedded_subdegree < 1:  # No noise grows; interfaces would ring.
+            kernel = kernel._replace(overstated=0.0)
+        self._overstated = 1 + kernel.overstated * patches.unevenness[:, None]
         self._moments = Moments(functionals, trend, kernel)
         self._weights = None
         if store:
@@ -74,6 +73,7 @@ class MomentCorrector:
         else:
             fitted = fit_moments(self._problem, self._moments, table)
         if limit:
+            fitted.errors[:] /= self._overstated
             totals = limit_moments(self._problem, self._star_fits, table, fitted, values)
             sums = sum_up(totals, fitted.ranges)
             self._traces.keep_walls(table, fitted.ranges[..., 1], fitted.corrections)

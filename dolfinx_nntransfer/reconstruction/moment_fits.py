@@ -95,6 +95,7 @@ def _prepare(problem: Problem, moments: Moments, p: int, work: Work, space: _Spa
         x = row(problem.graph.x, nodes[i])
         offset = subtract(in_frame(work.frame, x[0], x[1], x[2]), seed)
         work.row[i] = dot(offset, offset)
+    units.cone[0] = moments.kernel.cone * problem.patches.unevenness[p] ** 2
     assemble(moments.kernel, moments.functionals.counts, nodes, work.row, units, work.factor)
     if not cholesky(work.factor, n):
         return False

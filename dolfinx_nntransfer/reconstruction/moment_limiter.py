@@ -18,10 +18,7 @@ from dolfinx_nntransfer.parallel.threads import in_threads
 from dolfinx_nntransfer.rbf.frame import in_frame
 from dolfinx_nntransfer.reconstruction.fits import Fitted, Problem
 from dolfinx_nntransfer.reconstruction.moment_stars import MISFIT, NOISE, ROUGH, StarFits, Stars
-from dolfinx_nntransfer.reconstruction.polynomial_fields import (
-    evaluate,
-    monomials,
-)
+from dolfinx_nntransfer.reconstruction.polynomial_fields import evaluate, monomials
 
 # More keeps more of the network, which is steadier, and more of its ringing.
 TRUST = 6.0
@@ -54,10 +51,8 @@ def limit_moments(
     """
     stars, (count, columns) = star_fits.stars, fitted.errors.shape
     size, totals = stars.fields.polynomials.directions.shape[1], np.zeros((count, columns, 2))
-    doubtful, needed = (
-        np.zeros(len(fitted.corrections), bool),
-        np.zeros(len(stars.fields.places), bool),
-    )
+    doubtful = np.zeros(len(fitted.corrections), bool)
+    needed = np.zeros(len(stars.fields.places), bool)
     _find_doubtful(problem, size, fitted, doubtful, needed, totals)
     if not needed.any():
         return totals
@@ -181,11 +176,8 @@ def _limit(
     totals: np.ndarray,
 ) -> None:
     """Limit the doubtful corrections of patches ``first`` to ``end``. ``work`` has three rows."""
-    members, points, size = (
-        problem.members,
-        problem.points,
-        stars.fields.polynomials.directions.shape[1],
-    )
+    members, points = problem.members, problem.points
+    size = stars.fields.polynomials.directions.shape[1]
     factor, gaps = CONTINUOUS if stars.continuous else 1.0, work[0, :size]
     for p in range(first, end):
         for at in range(members.starts[p], members.starts[p + 1], size):
@@ -200,10 +192,8 @@ def _limit(
                 if _WITHIN_REACH * error < factor * least < np.inf:
                     totals[p, c, 1] += (error / (2 * unit)) ** 2
                     continue
-                plain, correction = (
-                    values[point : point + size, c],
-                    fitted.corrections[at : at + size, c],
-                )
+                plain = values[point : point + size, c]
+                correction = fitted.corrections[at : at + size, c]
                 unit = max(unit, least) if least < np.inf else unit
                 noisy = min(noise / (stars.loud * unit), 1e9) ** 2
                 misfit = factor * _refuge(

@@ -68,10 +68,8 @@ class StarFits:
             (stars, columns, coefficients + 3): the polynomial, then NOISE, ROUGH (r), MISFIT (b).
         """
         stars, graph, widest = self.stars, self._graph, self._star_fields.widest
-        near, polynomials = (
-            graph.neighbours.union(vertices, len(graph.keys)),
-            stars.fields.polynomials,
-        )
+        near = graph.neighbours.union(vertices, len(graph.keys))
+        polynomials = stars.fields.polynomials
         self._star_fields.find(near)
         shape = len(stars.fields.frames), table.shape[1]
         fits, own = np.empty((*shape, polynomials.coefficients + 3)), np.empty((*shape, 2))

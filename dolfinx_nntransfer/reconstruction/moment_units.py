@@ -1,6 +1,6 @@
 """The units of a patch whose dofs are moments: that of dof l_j is l_j applied to the kernel
 
-    k(z, y) = g + narrow g^24 + (quadratic + cubic d) d^2,    d = 1 + z . y.
+    k(z, y) = g + narrow g^24 + (quadratic + cubic d) d^2 - cone |z - y|,    d = 1 + z . y.
 
 Here g is close to exp(-|z - y|^2), and cheaper: the 64th power of the cosine between (z, radius)
 and (y, radius). The output weights solve (K + diag(ridges)) w = u, where K_ij = l_i l_j k.
@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dolfinx_nntransfer.geometry.vectors import Vector, dot
+from dolfinx_nntransfer.geometry.vectors import Vector, dot, norm, subtract
 from dolfinx_nntransfer.jit import helper
 from dolfinx_nntransfer.rbf.cholesky import padded
 from dolfinx_nntransfer.spaces.functionals import Functionals
@@ -32,12 +32,14 @@ class Kernel(NamedTuple):
     cubic: float  # Less lets cubics grow. With more, a field that fades leaves a larger cubic.
     ridge: float  # At the seed. More is steadier, and smears more.
     window: float  # Its logarithm's rise at the samples' rms distance: more leaves fewer samples.
+    cone: float = 0.0  # On wholly uneven cells; see `rbf.network`. More is steadier.
+    overstated: float = 0.0  # See `limiter.Element`: more damps more noise on slivers.
 
 
 # By dimension.
 KERNELS = {
     1: Kernel(1e-6, 0.0, 10.0, 1e-7, 0.0),
-    2: Kernel(2e-5, 10.0, 2.0, 1e-6, 0.0),
+    2: Kernel(2e-5, 10.0, 2.0, 1e-6, 0.0, cone=2e-4, overstated=12.0),
     3: Kernel(6e-3, 1e3, 5.0, 3e-4, 2.2),
 }
 
@@ -54,6 +56,7 @@ class Units(NamedTuple):
     latest: np.ndarray  # For each entity its last sample so far; -1 between patches.
     kernel: np.ndarray  # (2, distinct points)
     rows: np.ndarray  # (values, n): the units at one point.
+    cone: np.ndarray  # (1,): the patch's own.
 
 
 def create_units(functionals: Functionals, n: int) -> Units:
@@ -70,6 +73,7 @@ def create_units(functionals: Functionals, n: int) -> Units:
         latest=np.full(nodes, -1, np.int32),
         kernel=np.zeros((2, width)),
         rows=np.zeros((values, n)),
+        cone=np.zeros(1),
     )
 
 
@@ -120,6 +124,9 @@ def unit_rows(kernel: Kernel, z: Vector, start: int, n: int, units: Units) -> No
         wide, d = ((_RADIUS2 + product) * (lift * units.z[3, j])) ** 64, 1 + product
         polynomial = (kernel.quadratic + kernel.cubic * d) * d * d
         distinct[j] = wide + kernel.narrow * wide**24 + polynomial
+    cone = units.cone[0]
+    for j in _blocks(units.lowest[start & -16], units.lowest[n] if cone else 0):
+        distinct[j] -= cone * norm(subtract(z, (units.z[0, j], units.z[1, j], units.z[2, j])))
     for k in range(len(units.points)):
         for j in _blocks(start, n):
             own[j] = distinct[units.points[k, j]]
