@@ -141,6 +141,7 @@ class Corrector:
         self._confirms &= not (basis.broken or damped)
         self._element = limiter.Element.create(basis, pointwise, self._confirms)
         self._overstated = 1 + self._element.overstated * patches.unevenness * (not damped)
+        self._most_samples = int(np.diff(patches.samples.starts).max(initial=0))
         self._ends = cluster_ends(patches)
         self._at_ends = np.unique(self._ends).astype(np.int64)
 
@@ -215,7 +216,8 @@ class Corrector:
             self._confirmation(state, smoothness)
 
         def run(first: int, end: int) -> None:
-            work = np.empty((6, columns)), create_gradients(state.table)
+            gathered = np.empty((columns, self._most_samples))
+            work = np.empty((6, columns)), gathered, create_gradients(state.table)
             limiter.limit_doubtful(problem, sites, element, state, smoothness, first, end, *work)
 
         in_threads(run, count, 1e-7 * columns * len(vertices) / count)

@@ -23,6 +23,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dolfinx_nntransfer.geometry.adjacency import length
 from dolfinx_nntransfer.jit import helper, kernel
 from dolfinx_nntransfer.reconstruction.estimates import NEGLIGIBLE, NOTICEABLE
 from dolfinx_nntransfer.reconstruction.fits import Fitted, Problem
@@ -152,12 +153,14 @@ def limit_doubtful(
     first: int,
     end: int,
     work: np.ndarray,
+    gathered: np.ndarray,
     known: Gradients,
 ) -> None:
     """In patches ``first`` to ``end``, add the limited corrections at the doubtful sites.
 
     First u_h is pulled from its cell's mean into the allowed range, and then moved towards the
-    network's value. ``smoothness`` is (columns, vertices), and ``work`` is (6, columns).
+    network's value. ``smoothness`` is (columns, vertices). ``work``, (6, columns), and
+    ``gathered``, (columns, samples of a patch), are work space.
     """
     graph, samples, network = problem.graph, problem.patches.samples, problem.network
     table, values, ranges = state.table, state.values, state.fitted.ranges
@@ -165,7 +168,10 @@ def limit_doubtful(
     goals, starts, ends = work[0], work[1], work[2]
     shares, floors, ceilings = work[3], work[4], work[5]
     for p in range(first, end):
-        nodes = samples.items[samples.starts[p] : samples.starts[p + 1]]
+        n = length(samples, p) if state.stops[p] > sites.members.starts[p] else 0
+        for c in range(columns):
+            for i in range(n):
+                gathered[c, i] = table[np.uint32(samples.items[samples.starts[p] + i]), c]
         for at in state.doubtful[sites.members.starts[p] : state.stops[p]]:
             point, cell = np.uint32(sites.members.items[at]), np.int64(sites.cells[at])
             simple = not (sites.faces[at] or sites.beyond[at] or element.coincides)
@@ -182,7 +188,7 @@ def limit_doubtful(
                 room = rise = 0.0
                 if not low <= goals[c] <= high:
                     nearby = least_nearby(graph, cell, smoothness[c], 0.0)
-                    room = _room(here, nearby, element.fades, sites.beyond[at], table, c, nodes)
+                    room = _room(here, nearby, element.fades, sites.beyond[at], gathered[c, :n])
                     rise = ROOM * nearby
                 floors[c], ceilings[c] = _allowed(here, room, rise)
                 if sites.beyond[at]:
@@ -218,9 +224,11 @@ def limit_doubtful(
                 reach = _clip(max(reach, proven), 0.0, most)
                 value = start + _clip(change, -reach, reach)
                 value = _clip(value, min(floors[c], start), max(ceilings[c], start))
-                if sites.faces[at] or jump or element.degree == 0:
-                    here = _Point(start, goals[c], error, least, ranges[p, c, 0], ranges[p, c, 1])
-                    value = _held(graph, sites, element, at, table, c, nodes, here, jump, value)
+                here = _Point(start, goals[c], error, least, ranges[p, c, 0], ranges[p, c, 1])
+                if element.degree == 0:
+                    value = start if _is_material(here, gathered[c, :n]) else value
+                elif sites.faces[at] or jump:
+                    value = _held(graph, sites, element, at, table, c, here, jump, value)
                 starts[c], ends[c] = start, value
             _move_together(state.groups[p], starts, goals, ends, shares)
 
@@ -252,15 +260,7 @@ def _pass_whole(
 
 
 @helper
-def _room(
-    point: _Point,
-    nearby: float,
-    fades: bool,
-    beyond: bool,
-    table: np.ndarray,
-    c: int,
-    nodes: np.ndarray,
-) -> float:
+def _room(point: _Point, nearby: float, fades: bool, beyond: bool, samples: np.ndarray) -> float:
     """Rule 2: twice the excess of the goal over the range, less what may be ringing.
 
     That is CLEAR e if three samples share the extreme. Else it is MARGIN e, more where e is above
@@ -268,7 +268,7 @@ def _room(
     fit a step in a wall's last row exactly, so ``beyond`` that row the excess is at most u_h's.
     """
     extreme, error = point.low if point.goal < point.low else point.high, point.error
-    equal = count_equal(table, c, nodes, extreme, point.high - point.low)
+    equal = count_equal(samples, extreme, point.high - point.low)
     ringing = MARGIN * max(error / max(point.least, nearby - error, 1e-300), 1.0)
     ringing = min(ringing, CLEAR) if equal < SHARED else CLEAR
     if fades and equal < SHARED:
@@ -330,6 +330,15 @@ def _reach(trust: float, b: float, error: float, checked: bool) -> tuple[float, 
 
 
 @helper
+def _is_material(point: _Point, samples: np.ndarray) -> bool:
+    """Rule 3: whether the value of a constant cell is a label, or a plateau beside a jump."""
+    if is_label(0, point.plain, point.low, point.high):
+        return True
+    rough = MARGIN * point.error > point.least
+    return rough and count_equal(samples, point.plain, point.high - point.low) >= SHARED
+
+
+@helper
 def _held(
     graph: Graph,
     sites: Sites,
@@ -337,17 +346,12 @@ def _held(
     at: int,
     table: np.ndarray,
     c: int,
-    nodes: np.ndarray,
     point: _Point,
     jump: float,
     value: float,
 ) -> float:
     """Rule 3: the constant that site ``at`` keeps, if there is one; else ``value``."""
     cell, extent = np.int64(sites.cells[at]), point.high - point.low
-    if element.degree == 0:
-        shared = count_equal(table, c, nodes, point.plain, extent) >= SHARED
-        material = shared and MARGIN * point.error > point.least
-        return point.plain if material or is_label(0, point.plain, point.low, point.high) else value
     low, high, _ = cell_range(graph, cell, table, c)
     if jump and high - low <= ROUNDING * jump:
         return point.plain

@@ -15,11 +15,11 @@ _LARGEST_LABEL = 2.0**23
 
 
 @helper
-def count_equal(table: np.ndarray, c: int, nodes: np.ndarray, value: float, extent: float) -> int:
-    """How many of the nodes have a value, in column c of (nodes, columns)."""
+def count_equal(samples: np.ndarray, value: float, extent: float) -> int:
+    """How many of a patch's samples have a value."""
     equal = 0
-    for node in nodes:
-        equal += abs(table[node, c] - value) <= _LEVEL * extent
+    for i in range(len(samples)):
+        equal += abs(samples[i] - value) <= _LEVEL * extent
     return equal
 
 
