@@ -150,7 +150,7 @@ def _find_sides(
     work = _Work(
         roughness=np.empty((2, sizes.max())),
         labels=np.full(len(graph.keys), _ELSEWHERE, np.int32),
-        queue=np.empty(sizes.max(), np.int32),
+        queue=np.empty(sizes.max() + 1, np.int32),
         marks=np.full(len(graph.x), -1, np.int32),
         nodes=np.empty(len(graph.x), np.int32),
     )
@@ -229,8 +229,8 @@ def _is_between(graph: Graph, vertex: int, misfits: np.ndarray, work: _Work) -> 
     """Whether most neighbours of a vertex are far rougher, as in a thin layer between two kinks."""
     rougher = 0
     for at in span(graph.neighbours, vertex):
-        other = graph.neighbours.items[at]
-        rougher += work.labels[other] != _ELSEWHERE and misfits[other] > _SHARP * misfits[vertex]
+        other = np.uint32(graph.neighbours.items[at])
+        rougher += (work.labels[other] != _ELSEWHERE) & (misfits[other] > _SHARP * misfits[vertex])
     return 2 * rougher > length(graph.neighbours, vertex)
 
 
@@ -262,10 +262,11 @@ def _flood(graph: Graph, vertex: int, label: int, work: _Work) -> None:
     work.queue[0], work.labels[vertex], done, size = vertex, label, 0, 1
     while done < size:
         for at in span(graph.neighbours, np.int64(work.queue[done])):
-            other = graph.neighbours.items[at]
-            if work.labels[other] == _FREE:
-                work.queue[size], work.labels[other] = other, label
-                size += 1
+            other = np.uint32(graph.neighbours.items[at])
+            free = work.labels[other] == _FREE  # Without a branch, which would be hard to guess.
+            work.labels[other] += free * (label - _FREE)
+            work.queue[np.uint64(size)] = other
+            size += free
         done += 1
 
 
@@ -285,8 +286,8 @@ def _append(
     for at in span(problem.members, p):
         corners = graph.cell_vertices[problem.points.cells[problem.members.items[at]]]
         inside = False
-        for vertex in corners:  # The vertices of a cell are neighbours, so it has one side at most.
-            inside |= work.labels[vertex] == label
+        for j in range(len(corners)):  # They are neighbours, so a cell has one side at most.
+            inside |= work.labels[np.uint32(corners[j])] == label
         if inside:
             sides.sites.items[end] = at
             end, useful = end + 1, useful or wanted[at]
@@ -304,14 +305,15 @@ def _append(
             end += 1
             for at in span(graph.stars, vertex):
                 node = graph.stars.items[at]
-                work.marks[graph.coincident[node]], work.nodes[graph.coincident[node]] = label, node
+                sample = np.uint32(graph.coincident[np.uint32(node)])
+                work.marks[sample], work.nodes[sample] = label, node
     side.vertices.starts[s + 1] = end
     side.thin[s], side.unevenness[s] = whole.thin[p], whole.unevenness[p]
     cluster = whole.vertices.items[whole.vertices.starts[p] :][: whole.clustered[p]]
     place_probes(graph, cluster, work.labels, label, side.probes[s])
     end, side.inner[s] = start, 0
     for i in range(length(whole.samples, p)):
-        sample = whole.samples.items[whole.samples.starts[p] + i]
+        sample = np.uint32(whole.samples.items[whole.samples.starts[p] + i])
         if work.marks[sample] == label:
             side.samples.items[end] = work.nodes[sample]
             side.inner[s] += i < whole.inner[p]
