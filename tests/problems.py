@@ -79,6 +79,16 @@ def delaunay(n, seed):
     return from_arrays("triangle", x, Delaunay(x).simplices)
 
 
+def bisected(n, seed):
+    """The unit square, refined twice round a random point."""
+    m, centre = box("triangle", n), np.random.default_rng(seed).uniform(0.3, 0.7, (2, 1))
+    for radius in 0.45, 0.25:
+        m.topology.create_entities(1)
+        edges = mesh.locate_entities(m, 1, lambda x, r=radius: np.hypot(*(x[:2] - centre)) < r)
+        m = mesh.refine(m, edges)[0]
+    return m
+
+
 def from_arrays(cell, x, cells, degree=1):
     x, cells = np.array(x, float), np.array(cells, np.int64)
     domain = ufl.Mesh(basix.ufl.element("Lagrange", cell, degree, shape=x.shape[1:]))

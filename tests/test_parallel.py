@@ -51,9 +51,10 @@ several = pytest.mark.skipif(WORLD.size == 1, reason="needs several ranks")
     ],
     ids=str,
 )
-def test_ranks_and_ghost_mode_do_not_change_the_result(cell, n, space, options):
+@pytest.mark.parametrize("warp", [lambda x: x, lambda x: np.expm1(3 * x) / np.expm1(3)])
+def test_ranks_and_ghost_mode_do_not_change_the_result(cell, n, space, options, warp):
     def result(**settings):
-        a, b = boxes(cell, n, **settings)
+        a, b = (mapped(m, warp) for m in boxes(cell, n, **settings))
         u, v = field(a, space, lambda x: ripple(x) + cliff(x)), field(b, space)
         report = nnt.interpolate_nonmatching(v, u, **options)
         return v.function_space.tabulate_dof_coordinates(), v.x.array, report.error_estimate

@@ -5,7 +5,7 @@ import pytest
 import ufl
 from dolfinx import default_scalar_type, fem
 from dolfinx.fem.petsc import LinearProblem
-from problems import P1, P2, P3, box, field, integral, mapped
+from problems import P1, P2, P3, bisected, box, delaunay, field, integral, mapped
 
 import dolfinx_nntransfer as nnt
 
@@ -25,10 +25,8 @@ def temperature(m, contrast):
     return conductivity, ufl.sin(5 * (x[0] - 0.5) / conductivity + 0.3) * (2 + ufl.cos(4 * x[1]))
 
 
-@pytest.mark.parametrize("contrast", [1.0, 1.5, 50.0])
-@pytest.mark.parametrize(("element", "n"), [(P1, 24), (P2, 16), (P3, 14)], ids=str)
-def test_thirty_remeshings(element, n, contrast):
-    meshes = [layered(n + 2 * i, i) for i in range(3)]
+def growth(meshes, element, contrast):
+    """The L2 error after going ten times round the meshes, over that of the solution."""
     fields = [field(m, element) for m in meshes]
     V, (conductivity, exact) = fields[0].function_space, temperature(meshes[0], contrast)
     test, dx = ufl.TestFunction(V), ufl.dx(degree=8)
@@ -45,4 +43,15 @@ def test_thirty_remeshings(element, n, contrast):
     for _ in range(10):
         for step, transfer in zip(steps, data):
             nnt.interpolate_nonmatching(*step, interpolation_data=transfer)
-    assert np.sqrt(integral((fields[0] - exact) ** 2, meshes[0]) / own) < 1.25
+    return np.sqrt(integral((fields[0] - exact) ** 2, meshes[0]) / own)
+
+
+@pytest.mark.parametrize("contrast", [1.0, 1.5, 50.0])
+@pytest.mark.parametrize(("element", "n"), [(P1, 24), (P2, 16), (P3, 14)], ids=str)
+def test_thirty_remeshings(element, n, contrast):
+    assert growth([layered(n + 2 * i, i) for i in range(3)], element, contrast) < 1.25
+
+
+@pytest.mark.parametrize(("create", "n"), [(delaunay, 30), (bisected, 14)])
+def test_thirty_remeshings_on_uneven_cells(create, n):
+    assert growth([create(n + 2 * i, i) for i in range(3)], P1, 1.0) < 1.15

@@ -41,7 +41,7 @@ from dolfinx_nntransfer.spaces.subspaces import SubSpace
 
 # By degree, the share of the samples' misfit that is kept; see `fits`. Interpolating back and forth
 # amplifies it a little at degree 2, and much from degree 3 on.
-_RESIDUALS = {1: 1.0, 2: 0.9}
+_RESIDUALS = {1: 1.0, 2: 0.85}
 # In 2D, for degree 2 and for higher ones. With those of degree 1, noise grows at the walls of a
 # structured mesh.
 _HIGHER_UNITS = Units(narrow=1e-6, ridge=2e-8), Units(narrow=2e-7, ridge=2e-9)
@@ -87,8 +87,11 @@ class Reconstruction:
         arrived.cells[guests] = mesh.num_owned + self._halo.searchsorted(indices)
         return exchange, arrived, probes.moved(exchange, arrived.cells, self.graph.cell_nodes)
 
-    def cover(self, placed: Placement) -> tuple[Sites, Patches]:
-        """Sort points by cluster, and grow the patches of those clusters."""
+    def cover(self, placed: Placement, damped: bool) -> tuple[Sites, Patches]:
+        """Sort points by cluster, and grow the patches of those clusters.
+
+        A ``damped`` network is steady on any cells, so its patches count as even.
+        """
         sites, seeds = create_sites(self.mesh, self.basis, self.graph, self.seeds, placed)
 
         def grow(first: int, end: int) -> Patches:
@@ -96,7 +99,9 @@ class Reconstruction:
             return grow_patches(self.graph, self.seed_keys, some, self.sizes, self.mesh.dim)
 
         parts = in_parts(grow, len(seeds), 3e-8 * self.sizes.most)
-        return sites, Patches._make(concatenate(field) for field in zip(*parts))
+        patches = Patches._make(concatenate(field) for field in zip(*parts))
+        patches.unevenness[:] *= not damped
+        return sites, patches
 
     def network(self, damped: bool) -> Network:
         """The settings that suit the element."""
@@ -131,7 +136,7 @@ class Corrector:
     ) -> None:
         """With ``store``, solve for the weights now; else fit in each call."""
         mesh, basis, graph = source.mesh, source.basis, source.graph
-        self._sites, patches = source.cover(placed)
+        self._sites, patches = source.cover(placed, damped)
         points = Points(placed.cells, placed.x, probes.weights[:, 0])
         self._problem = Problem(graph, patches, self._sites.members, points, source.network(damped))
         self._weights = Weights(self._problem) if store else None
@@ -140,7 +145,7 @@ class Corrector:
         self._confirms = basis.degree > 1 and mesh.dim == mesh.gdim < 3
         self._confirms &= not (basis.broken or damped)
         self._element = limiter.Element.create(basis, pointwise, self._confirms)
-        self._overstated = 1 + self._element.overstated * patches.unevenness * (not damped)
+        self._overstated = 1 + self._element.overstated * patches.unevenness
         self._most_samples = int(np.diff(patches.samples.starts).max(initial=0))
         self._ends = cluster_ends(patches)
         self._at_ends = np.unique(self._ends).astype(np.int64)

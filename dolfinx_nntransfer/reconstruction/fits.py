@@ -35,6 +35,8 @@ BATCH = 64
 REACH2 = 2.5
 # Within their cells, the Lebesgue function of linear and quadratic elements is at most this.
 _LEBESGUE = 2.0
+# On wholly uneven cells an element amplifies more, so 1 - residual grows by this many times itself.
+_UNEVEN_LOSS = 3.0
 # The edges round this many vertices of a patch give the shape of its cells.
 _SHAPING = 16
 
@@ -148,8 +150,10 @@ def prepare(problem: Problem, p: int, work: Work) -> bool:
         flatten(work.z, n, work.frame)
     ridge = network.ridge * (1 + network.irregular * valence_variance(graph, vertices))
     # A flattened network cannot stand in for the element across the wall.
-    work.settings[0] = ridge * (1.0 if one_layer else network.residual)
-    work.settings[1] = cone = CONE * patches.unevenness[p] ** 2
+    uneven = patches.unevenness[p] ** 2
+    lost = 0.0 if one_layer else min((1 - network.residual) * (1 + _UNEVEN_LOSS * uneven), 1.0)
+    work.settings[0] = ridge * (1 - lost)
+    work.settings[1] = cone = CONE * uneven
     normalise(work.z, n)
     if not factorise(work.z, n, network.narrow, cone, ridge, work.factor):
         return False

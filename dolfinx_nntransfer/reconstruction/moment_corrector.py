@@ -34,7 +34,7 @@ class MomentCorrector:
         mesh, basis, graph = source.mesh, source.basis, source.graph
         functionals = source.functionals
         assert functionals is not None
-        sites, patches = source.cover(placed)
+        sites, patches = source.cover(placed, damped)
         self._scales, size = functionals.scales[:, None], probes.weights.shape[1]
         self._rows = (size * sites.members.items[:, None] + np.arange(size, dtype=np.int32)).ravel()
         weights = probes.weights * functionals.scales[graph.cell_nodes[placed.cells]][:, None]
@@ -47,7 +47,7 @@ class MomentCorrector:
         kernel = KERNELS[mesh.dim]
         if damped:
             kernel = kernel._replace(ridge=problem.network.ridge, window=0.0)
-        if damped or basis.element.embedded_subdegree < 1:  # No noise grows; interfaces would ring.
+        if basis.element.embedded_subdegree < 1:  # No noise grows; interfaces would ring.
             kernel = kernel._replace(overstated=0.0)
         self._overstated = 1 + kernel.overstated * patches.unevenness[:, None]
         self._moments = Moments(functionals, trend, kernel)
