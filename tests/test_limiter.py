@@ -189,6 +189,15 @@ def test_high_degrees_lose_nothing_to_the_network_s_own_error(degree, n, seed):
     assert ours < 1.1 * plain
 
 
+@pytest.mark.parametrize("wavenumber", [15, 25, 35])
+def test_short_waves_on_long_cells_of_degree_five(wavenumber):
+    meshes = box("quadrilateral", (10, 5)), box("quadrilateral", (12, 6))
+    ours, plain = errors(
+        *meshes, ("Lagrange", 5), lambda x: np.sin(wavenumber * (0.8 * x[0] + 0.6 * x[1]))
+    )
+    assert ours < 1.5 * plain
+
+
 def test_positive_cell_data_stays_positive_at_walls():
     def f(x):
         return np.prod(np.minimum(x[:2], 1 - x[:2]) ** 3, 0)

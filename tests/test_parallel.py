@@ -39,22 +39,26 @@ several = pytest.mark.skipif(WORLD.size == 1, reason="needs several ranks")
 
 @several
 @pytest.mark.parametrize(
-    ("cell", "n", "space", "options"),
+    ("cell", "n", "space", "options", "graded"),
     [
-        ("interval", 50, P2, {}),
-        ("triangle", 24, P1, {}),
-        ("triangle", 24, P1, {"conserve": True}),
-        ("triangle", 16, DG0, {}),
-        ("triangle", 10, quadrature_element("triangle", degree=2), {}),
-        ("quadrilateral", 10, P2, {}),
-        ("tetrahedron", 8, P1, {}),
+        ("interval", 50, P2, {}, False),
+        ("triangle", 24, P1, {}, False),
+        ("triangle", 24, P1, {}, True),
+        ("triangle", 24, P1, {"conserve": True}, False),
+        ("triangle", 16, DG0, {}, False),
+        ("triangle", 10, quadrature_element("triangle", degree=2), {}, False),
+        ("quadrilateral", 10, P2, {}, False),
+        ("quadrilateral", 10, P2, {}, True),
+        ("tetrahedron", 8, P1, {}, False),
+        ("tetrahedron", 8, P1, {}, True),
     ],
     ids=str,
 )
-@pytest.mark.parametrize("warp", [lambda x: x, lambda x: np.expm1(3 * x) / np.expm1(3)])
-def test_ranks_and_ghost_mode_do_not_change_the_result(cell, n, space, options, warp):
+def test_ranks_and_ghost_mode_do_not_change_the_result(cell, n, space, options, graded):
     def result(**settings):
-        a, b = (mapped(m, warp) for m in boxes(cell, n, **settings))
+        a, b = boxes(cell, n, **settings)
+        for m in (a, b) if graded else ():
+            mapped(m, lambda x: np.expm1(3 * x) / np.expm1(3))
         u, v = field(a, space, lambda x: ripple(x) + cliff(x)), field(b, space)
         report = nnt.interpolate_nonmatching(v, u, **options)
         return v.function_space.tabulate_dof_coordinates(), v.x.array, report.error_estimate

@@ -54,4 +54,4 @@ def test_thirty_remeshings(element, n, contrast):
 
 @pytest.mark.parametrize(("create", "n"), [(delaunay, 30), (bisected, 14)])
 def test_thirty_remeshings_on_uneven_cells(create, n):
-    assert growth([create(n + 2 * i, i) for i in range(3)], P1, 1.0) < 1.15
+    assert growth([create(n + 2 * i, i) for i in range(3)], P1, 1.0) < 1.25

@@ -49,6 +49,8 @@ _HIGHER_UNITS = Units(narrow=1e-6, ridge=2e-8), Units(narrow=2e-7, ridge=2e-9)
 _HIGHER_ASPECT = 2.0
 # The ridge for a projection, which amplifies what a smaller one lets through.
 _DAMPED_RIDGE = 1e-3
+# The degrees that ask `confirmation`. For higher ones, a star's polynomial errs more than u_h.
+_CONFIRMED = 2, 3, 4
 # See `trend_weights`: across a curve or a surface, a slope is told from curvature only if clear.
 _THIN, _EMBEDDED_THIN = 1e-12, 0.1
 
@@ -142,7 +144,7 @@ class Corrector:
         self._weights = Weights(self._problem) if store else None
         self._sides = WeightCache(self._weights.size) if self._weights else None
         # In 3D the stars would confirm the ringing of a weak kink. A projection damps noise itself.
-        self._confirms = basis.degree > 1 and mesh.dim == mesh.gdim < 3
+        self._confirms = basis.degree in _CONFIRMED and mesh.dim == mesh.gdim < 3
         self._confirms &= not (basis.broken or damped)
         self._element = limiter.Element.create(basis, pointwise, self._confirms)
         self._overstated = 1 + self._element.overstated * patches.unevenness

@@ -7,8 +7,8 @@ reason for each rule, and tests/test_limiter_rules.py states them in NumPy.
 1. Size: with r = b / e, |c| <= SLOPE b (sqrt(trust r) - 1). For linear elements, c also goes at
    most SLOPE b r max(r, 1) beyond twice the estimate of `recovery`. At an inflection, the least
    indicator nearby, less the patch's e, stands in for b. Twice what c exceeds CLEAR times
-   the patch's e by passes anyway. For a degree k > 1, so does 2 / (k - 1) times the estimate of
-   `confirmation`, up to twice `most_confirmed`. Below e / MARGIN^2, c fades out.
+   the patch's e by passes anyway. For degrees k = 2 to 4, so does 2 / (k - 1) times the estimate
+   of `confirmation`, up to twice `most_confirmed`. Below e / MARGIN^2, c fades out.
 2. Range: a value leaves its patch's range by at most twice its excess over what may be ringing, and
    goes at most ROOM nearby indicators further than u_h. It keeps a sign that all samples have.
    Where u_h itself leaves that range, beside a jump or beyond its cell, it is pulled back.
