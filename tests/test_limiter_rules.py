@@ -4,19 +4,21 @@ import itertools
 
 import numpy as np
 import pytest
-from problems import DG0, P1, P2, P3, WORLD, boxes, cliff, field, ripple
+from problems import DG0, P1, P2, P3, WORLD, boxes, cliff, field, mapped, ripple
 
 import dolfinx_nntransfer as nnt
 from dolfinx_nntransfer.reconstruction import limiter
 from dolfinx_nntransfer.reconstruction.limiter import CLEAR, MARGIN, ROOM, SLOPE, TRUST
 
 
-def limited(plain, c, e, b, nearby, samples, trust, recovered, confirmed, patch_e, fades):
+def limited(
+    plain, c, e, b, nearby, samples, trust, recovered, confirmed, patch_e, overstated, fades
+):
     """One value, away from the boundary, from u_h, c, e, b and the samples of its patch."""
     low, high, goal = samples.min(), samples.max(), plain + c
 
     # Range
-    range_e = max(e, patch_e)
+    doubt, range_e = max(e, patch_e), max(e, overstated * patch_e)
     extreme = np.clip(goal, low, high)
     equal = np.count_nonzero(abs(samples - extreme) <= 1e-8 * (high - low))
     ringing = (
@@ -36,14 +38,14 @@ def limited(plain, c, e, b, nearby, samples, trust, recovered, confirmed, patch_
     start = np.clip(np.clip(plain, floor, ceiling), plain - pull, plain + pull)
 
     # Size
-    least, b, change, e = b, max(b, nearby - range_e), goal - start, max(e, 1e-300)
+    least, b, change, e = b, max(b, nearby - doubt), goal - start, max(e, 1e-300)
     reach = SLOPE * b * (np.sqrt(trust * b / e) - 1)
     if recovered is not None:
         reach = min(
             reach,
             SLOPE * b * (b / e) * max(b / e, 1) + 2 * max(recovered * np.sign(change), -least),
         )
-    reach = max(reach, 2 * (abs(change) - CLEAR * range_e), 0)
+    reach = max(reach, 2 * (abs(change) - CLEAR * doubt), 0)
     ringing = patch_e * min(patch_e / (MARGIN * trust * least + 1e-300), 1)
     reach = max(reach, 2 * min(confirmed, abs(change) - ringing))
     reach = min(reach, (MARGIN * change) ** 2 / e)
@@ -99,11 +101,17 @@ FIELDS = {
 
 @pytest.mark.parametrize("name", FIELDS)
 @pytest.mark.parametrize(
-    ("cell", "element"),
-    [("triangle", P1), ("quadrilateral", P2), ("triangle", P3), ("triangle", DG0)],
+    ("cell", "element", "graded"),
+    [
+        ("triangle", P1, False),
+        ("triangle", P1, True),
+        ("quadrilateral", P2, False),
+        ("triangle", P3, False),
+        ("triangle", DG0, False),
+    ],
     ids=str,
 )
-def test_the_kernels_follow_the_rules(cell, element, name, monkeypatch):
+def test_the_kernels_follow_the_rules(cell, element, graded, name, monkeypatch):
     calls, kernel = [], limiter.limit_doubtful
 
     def recording(*arguments):
@@ -113,6 +121,8 @@ def test_the_kernels_follow_the_rules(cell, element, name, monkeypatch):
 
     monkeypatch.setattr(limiter, "limit_doubtful", recording)
     a, b = boxes(cell, 12)
+    for m in (a, b) if graded else ():
+        mapped(m, lambda x: np.expm1(2 * x) / np.expm1(2))
     nnt.interpolate_nonmatching(field(b, element), field(a, element, FIELDS[name]))
 
     found, expected = [], []
@@ -145,6 +155,7 @@ def test_the_kernels_follow_the_rules(cell, element, name, monkeypatch):
                     second,
                     third,
                     state.fitted.errors[p, 0],
+                    state.overstated[p],
                     kind.fades,
                 )
                 equal = np.count_nonzero(abs(values - start) <= 1e-8 * np.ptp(values))

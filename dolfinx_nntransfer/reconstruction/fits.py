@@ -8,7 +8,8 @@ cell with basis b, the unlimited correction is
 With ``residual`` 1 this is s - I_h s, which vanishes at the nodes. With 0 the result is s(x)
 itself, which is steadier for elements whose own interpolation amplifies errors: those of high
 degree, and those that extrapolate towards their vertices. Beyond its cell every element does, so
-there the residual falls with the square of the Lebesgue function, sum_j |b_j|.
+there the residual falls with the square of the Lebesgue function, sum_j |b_j|. On uneven cells, one
+below 1 falls too.
 """
 
 from collections.abc import Callable
