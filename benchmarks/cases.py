@@ -12,6 +12,7 @@ from pathlib import Path
 from mpi4py import MPI
 
 import numpy as np
+from basix import LagrangeVariant
 from basix.ufl import element, mixed_element, quadrature_element
 from dolfinx import fem
 
@@ -92,10 +93,14 @@ def _cases():
         "triangle RT": Case(tri, ("RT", 1), waves(2)),
         "triangle RT2": Case(tri, ("RT", 2), waves(2)),
         "triangle BDM": Case(tri, ("BDM", 1), waves(2)),
+        "triangle N2curl": Case(tri, ("N2curl", 1), waves(2)),
+        "triangle Legendre DG1": Case(tri, element("DG", tri, 1, LagrangeVariant.legendre)),
+        "quadrilateral RTCF": Case("quadrilateral", ("RTCF", 1), waves(2)),
         "triangle Regge": Case(tri, ("Regge", 1), lambda x: waves(3)(x)[[0, 1, 1, 2]]),
         "tetrahedron N1curl": Case(tet, ("N1curl", 1), waves(3)),
         "tetrahedron N1curl2": Case(tet, ("N1curl", 2), waves(3)),
         "tetrahedron RT": Case(tet, ("RT", 1), waves(3)),
+        "hexahedron NCE": Case("hexahedron", ("NCE", 1), waves(3)),
         "triangle P1, graded": Case(tri, P1, warp=graded),
         "triangle P1, stretched": Case(tri, P1, warp=stretched),
         "triangle P1, 1:100": Case(tri, P1, ratio=10.3),

@@ -101,6 +101,15 @@ def test_the_gain_carries_over_to_values_at_points(target):
     assert gain(u, field(v.function_space.mesh, target, shaped("RT", wave))) > 100
 
 
+@pytest.mark.parametrize("name", ["RT", "BDM", "N1curl2", "Legendre"])
+def test_the_error_estimate_is_cautious_on_slivers(name):
+    meshes = delaunay(14, 1), delaunay(16, 2)
+    u, exact = (field(m, CASES[name][1], shaped(name, wave)) for m in meshes)
+    v = exact.copy()
+    estimate = nnt.interpolate_nonmatching(v, u).error_estimate
+    assert 1 < estimate / distance(v, exact) < 300
+
+
 def test_fit_learns_from_moments():
     u = problem("RT")[0]
     x = np.random.default_rng(0).uniform(0, 1, (3, 200)) * [[1], [1], [0]]

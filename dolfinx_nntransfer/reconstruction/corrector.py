@@ -206,6 +206,7 @@ class Corrector:
         samples = problem.patches.samples
         for tensor in tensors:
             keep_definite(samples, sites.members, table, tensor, relations.groups, plain, values)
+        state.totals[..., 1] *= self._overstated[:, None] ** 2  # The report stays cautious.
         return sum_up(state.totals, fitted.ranges)
 
     def _limit_doubtful(

@@ -150,8 +150,8 @@ def prepare(problem: Problem, p: int, work: Work) -> bool:
     if one_layer:
         flatten(work.z, n, work.frame)
     ridge = network.ridge * (1 + network.irregular * valence_variance(graph, vertices))
-    # A flattened network cannot stand in for the element across the wall.
     uneven = patches.unevenness[p] ** 2
+    # A flattened network cannot stand in for the element across the wall.
     lost = 0.0 if one_layer else min((1 - network.residual) * (1 + _UNEVEN_LOSS * uneven), 1.0)
     work.settings[0] = ridge * (1 - lost)
     work.settings[1] = cone = CONE * uneven

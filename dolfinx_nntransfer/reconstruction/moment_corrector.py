@@ -75,6 +75,7 @@ class MomentCorrector:
         if limit:
             fitted.errors[:] /= self._overstated
             totals = limit_moments(self._problem, self._star_fits, table, fitted, values)
+            totals[..., 1] *= self._overstated**2  # The report stays cautious.
             sums = sum_up(totals, fitted.ranges)
             self._traces.keep_walls(table, fitted.ranges[..., 1], fitted.corrections)
         else:
