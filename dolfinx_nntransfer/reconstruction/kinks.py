@@ -20,6 +20,7 @@ from dolfinx_nntransfer.reconstruction.fits import Fitted, Problem, fit_once
 from dolfinx_nntransfer.reconstruction.graph import Graph
 from dolfinx_nntransfer.reconstruction.limiter import CLEAR, Limiting
 from dolfinx_nntransfer.reconstruction.patches import Patches, create_patches, place_probes
+from dolfinx_nntransfer.reconstruction.polynomials import polynomial_count
 from dolfinx_nntransfer.reconstruction.screening import EXACT
 from dolfinx_nntransfer.reconstruction.smoothness import Smoothness
 from dolfinx_nntransfer.reconstruction.weight_cache import WeightCache
@@ -46,7 +47,7 @@ _SPOT = 0.8
 # counts as many times: more rings less there, and rounds a cone's tip more.
 _AT_A_SPOT = 8.0
 # By dimension, how many coefficients a cubic has.
-_CUBICS = (1, 4, 10, 20)
+_CUBICS = tuple(polynomial_count(3, dim) for dim in range(4))
 # Marks for vertices that belong to no side.
 _ELSEWHERE, _FREE, _ROUGH = -1, -2, -3
 
