@@ -65,8 +65,11 @@ def test_a_linear_step_keeps_its_range_while_it_is_steep(seed):
     ids=["slivers-P1", "bisected-P1", "slivers-P2", "bisected-P2"],
 )
 def test_noise_does_not_grow_on_uneven_cells(create, n, element):
-
     assert drift(create(n, 8), create(n + 2, 31), element, wave, 2000) < 0.01
+
+
+def test_the_network_damps_the_noise_of_p2_on_slivers():
+    assert drift(delaunay(16, 1), delaunay(18, 20), P2, wave, 2000) < 0.01
 
 
 def test_a_wall_profile_lasts_in_p3():
