@@ -41,5 +41,5 @@ def test_the_cache_returns_what_was_written_and_stays_within_its_room():
             data[start : start + size] = key
         cache.keep(keys[~known], starts[~known])
         hits += known.sum()
-        assert len(data) == 200
+        assert len(data) == 200 * weight_cache.STREAMS
     assert 300 < hits < 1000

@@ -13,6 +13,7 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from dolfinx_nntransfer.jit import native
+from dolfinx_nntransfer.rbf.rows import spread
 
 ROWS = 4
 # Eight registers of sums keep both multiply-add units busy.
@@ -56,18 +57,12 @@ def eliminate(typing_context: Any, matrix: Any, a: Any, x: Any, count: Any, solv
             at = builder.add(builder.mul(a_row, a0.type(r)), builder.mul(a_step, k))
             return builder.load(builder.gep(data, [builder.add(a0, at)]))
 
-        def spread(value: Any) -> Any:
-            first = builder.insert_element(vector(None), value, cgutils.int32_t(0))
-            return builder.shuffle_vector(
-                first, first, ir.VectorType(cgutils.int32_t, COLUMNS)(None)
-            )
-
         def place(k: Any) -> Any:
             at = builder.add(x0, builder.mul(x_step, k))
             return builder.bitcast(builder.gep(data, [at]), vector.as_pointer())
 
         def subtract(r: int, k: Any, known: Any) -> None:
-            product = builder.fmul(spread(factor(r, k)), known, flags=["contract"])
+            product = builder.fmul(spread(builder, vector, factor(r, k)), known, flags=["contract"])
             builder.store(builder.fsub(builder.load(sums[r]), product, flags=["contract"]), sums[r])
 
         sums = [cgutils.alloca_once_value(builder, builder.load(place(k), align=8)) for k in steps]
@@ -77,8 +72,8 @@ def eliminate(typing_context: Any, matrix: Any, a: Any, x: Any, count: Any, solv
                 subtract(r, loop.index, known)
         with builder.if_then(args[4]):
             for r, k in enumerate(steps):
-                inverse = builder.fdiv(ir.DoubleType()(1), factor(r, k))
-                builder.store(builder.fmul(builder.load(sums[r]), spread(inverse)), sums[r])
+                inverse = spread(builder, vector, builder.fdiv(ir.DoubleType()(1), factor(r, k)))
+                builder.store(builder.fmul(builder.load(sums[r]), inverse), sums[r])
                 for later in range(r + 1, ROWS):
                     subtract(later, k, builder.load(sums[r]))
         for total, k in zip(sums, steps):

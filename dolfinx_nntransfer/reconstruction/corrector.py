@@ -180,7 +180,7 @@ class Corrector:
         relations = find_relations(problem.patches, table, fitted)
         relations.impose(sites.members, fitted.corrections)
         fitted = fitted._replace(errors=fitted.errors / self._overstated[:, None])
-        errors, least, largest = np.empty((3, *fitted.corrections.shape))
+        errors, least, largest, confirmed = np.empty((4, *fitted.corrections.shape))
         state = limiter.Limiting(
             table=table,
             fitted=fitted,
@@ -192,7 +192,7 @@ class Corrector:
             errors=errors,
             least=least,
             largest=largest,
-            confirmed=np.zeros(errors.shape),
+            confirmed=confirmed,
             groups=relations.groups,
             jumps=measure_jumps(graph, table, self._element.coincides),
             totals=np.empty((count, columns, 2)),

@@ -49,7 +49,7 @@ from dolfinx_nntransfer.reconstruction.polynomial_fields import (
     orthonormal_fields,
     take_out,
 )
-from dolfinx_nntransfer.reconstruction.weights import Blocks
+from dolfinx_nntransfer.reconstruction.weights import Blocks, row_start
 from dolfinx_nntransfer.spaces.functionals import Functionals
 
 
@@ -216,18 +216,18 @@ def _store(
         if not _prepare(problem, moments, p, work, space):
             blocks.widths[p] = 0
             continue
-        n, width = length(blocks.samples, p), blocks.widths[p]
-        block = blocks.data[blocks.starts[p] :]
+        n = length(blocks.samples, p)
         for i in range(n):
             blocks.samples.items[blocks.samples.starts[p] + i] = work.nodes[i]
         for m in range(linear):
+            out = blocks.data[row_start(blocks, p, m) :]
             for i in range(n):
-                block[m * width + i] = trend[m, i]
+                out[i] = trend[m, i]
         substitute(work.factor, n, rows, CHECKS, False)
         probes_to_checks(work.priors, rows, n)
         substitute(work.factor, n, rows, CHECKS, True)
         for k in range(CHECKS):
-            _write(rows[k], n, trend, block, width, linear + k)
+            _write(rows[k], n, trend, blocks, p, linear + k)
 
         step = len(rows) // values * values
         for batch in range(members.starts[p], members.starts[p + 1], step):
@@ -253,24 +253,17 @@ def _store(
                     rows[r, work.slots[node]] -= points.basis[point, j]
                 if reached[r]:
                     k = linear + CHECKS + batch + r - members.starts[p]
-                    _write(rows[r], n, trend, block, width, k)
+                    _write(rows[r], n, trend, blocks, p, k)
 
 
 @helper
-def _write(
-    line: np.ndarray,
-    n: int,
-    trend: np.ndarray,
-    block: np.ndarray,
-    width: int,
-    k: int,
-) -> None:
-    """Store row k of a block, with its answers to the rounding of the trend's storage."""
-    out = block[k * width :]
+def _write(line: np.ndarray, n: int, trend: np.ndarray, blocks: Blocks, p: int, k: int) -> None:
+    """Store row k of patch p, with its answers to the rounding of the trend's storage."""
+    out = blocks.data[row_start(blocks, p, k) :]
     for i in range(n):
         out[i] = line[i]
     for m in range(len(trend)):
-        rounded, product = block[m * width :], 0.0
+        rounded, product = blocks.data[row_start(blocks, p, m) :], 0.0
         for i in range(n):
             product += line[i] * (rounded[i] - trend[m, i])
         out[n + m] = product

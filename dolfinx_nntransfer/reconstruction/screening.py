@@ -23,8 +23,8 @@ LEAD = 8.0
 _SUSPECT, _UNEVEN = 0.1, 5.0
 # Shares of a range below this are rounding in an ill-conditioned fit.
 EXACT = 1e-9
-# Each lookup is started this many sites before the next: more hides more latency.
-_AHEAD = 32
+# A site's value is fetched this many sites early: more hides more latency.
+_AHEAD = 64
 
 
 def cluster_ends(patches: Patches) -> np.ndarray:
@@ -52,7 +52,7 @@ def pass_clear(
     """
     corrections, errors, ranges = state.fitted
     columns, values = corrections.shape[1], state.values
-    continuous = not element.coincides and element.degree > 0
+    continuous, last = not element.coincides and element.degree > 0, len(sites.cells) - 1
     for p in range(first, end):
         place, resolved = sites.members.starts[p], True
         for c in range(columns):
@@ -60,7 +60,7 @@ def pass_clear(
             extent = ranges[p, c, 1] - ranges[p, c, 0]
             resolved &= errors[p, c] <= max(state.bounds[p, c], ROUNDING * extent)
         for at in span(sites.members, p):
-            _prefetch_sites(graph, sites, values, at)
+            prefetch(values, sites.members.items[min(np.int64(at) + _AHEAD, last)])
             point, clear = np.uint32(sites.members.items[at]), resolved and not sites.beyond[at]
             for c in range(columns if clear else 0):
                 low, high, change = ranges[p, c, 0], ranges[p, c, 1], corrections[at, c]
@@ -81,25 +81,6 @@ def pass_clear(
             extent = ranges[p, c, 1] - ranges[p, c, 0]
             share = errors[p, c] / extent if errors[p, c] < extent else 0.0
             state.totals[p, c, 0], state.totals[p, c, 1] = 0.0, passed * share**2
-
-
-@helper
-def _prefetch_sites(graph: Graph, sites: Sites, values: np.ndarray, at: int) -> None:
-    """Start loading the value of a later site, and what leads to the stars of one at a wall."""
-    step = np.uint64(_AHEAD)
-    near, mid, far = at + step, at + step + step, at + step + step + step
-    if far >= len(sites.cells):
-        return
-    prefetch(values, sites.members.items[far])
-    if sites.faces[far]:
-        prefetch(graph.cell_nodes, sites.cells[far])
-        prefetch(graph.cell_vertices, sites.cells[far])
-    if sites.faces[mid]:
-        for vertex in graph.cell_vertices[sites.cells[mid]]:
-            prefetch(graph.stars.starts, vertex)
-    if sites.faces[near]:
-        for vertex in graph.cell_vertices[sites.cells[near]]:
-            prefetch(graph.stars.items, graph.stars.starts[vertex])
 
 
 @helper
@@ -148,7 +129,7 @@ def gauge(
                 least, largest = least_and_largest(graph, np.int64(sites.cells[at]), smoothness[c])
                 error = state.fitted.errors[p, c]
                 state.errors[at, c], state.least[at, c] = error, least
-                state.largest[at, c] = largest
+                state.largest[at, c], state.confirmed[at, c] = largest, 0.0
                 extent = state.fitted.ranges[p, c, 1] - state.fitted.ranges[p, c, 0]
                 bound = least / TRUST if largest > _UNEVEN * least else _SUSPECT * largest
                 if error > max(bound, EXACT * extent):

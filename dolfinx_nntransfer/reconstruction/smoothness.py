@@ -13,6 +13,7 @@ from dolfinx_nntransfer.geometry.keys import NO_KEY, cell_key
 from dolfinx_nntransfer.geometry.vectors import dot, dual, norm, row, subtract
 from dolfinx_nntransfer.jit import helper, kernel, prefetch
 from dolfinx_nntransfer.parallel.threads import in_threads
+from dolfinx_nntransfer.rbf.rows import LANES, product, take_away
 from dolfinx_nntransfer.reconstruction.graph import Graph
 from dolfinx_nntransfer.reconstruction.polynomials import (
     append,
@@ -31,10 +32,10 @@ _AHEAD = 4
 class _Bases(NamedTuple):
     """For each vertex, orthonormal polynomials on its star, without the constant."""
 
-    starts: np.ndarray  # Where they begin in `pairs`; -1 until they are found.
-    counts: np.ndarray  # How many pairs; -1 if they fit anything.
+    starts: np.ndarray  # Where they begin in `rows`; -1 until they are found.
+    counts: np.ndarray  # How many there are; -1 if they fit anything.
     radii: np.ndarray  # The root mean square of its edges.
-    pairs: np.ndarray  # Two values for each node of the star: short loops cost more than sums.
+    rows: np.ndarray  # Their values at the nodes of the star, and zeros up to a multiple of LANES.
 
 
 class Smoothness:
@@ -48,10 +49,10 @@ class Smoothness:
         self._graph, self._polynomials = graph, (degree, dim, gdim)
         self._twists = degree == 1 and graph.cell_vertices.shape[1] == 2**dim
         self._terms = polynomial_count(degree, gdim) + self._twists * dim * (dim - 1) // 2
-        self._sizes = np.diff(graph.stars.starts)
+        self._sizes = (np.diff(graph.stars.starts) + LANES - 1) & -LANES
         self._widest, self._used, size = int(self._sizes.max(initial=0)), 0, len(graph.keys)
-        pairs = np.empty((len(graph.stars.items) * (self._terms // 2), 2))  # Unused pages are free.
-        self._bases = _Bases(np.full(size, -1), np.empty(size, np.int16), np.empty(size), pairs)
+        rows = np.empty(int(self._sizes.sum()) * (self._terms - 1))  # Unused pages are free.
+        self._bases = _Bases(np.full(size, -1), np.empty(size, np.int16), np.empty(size), rows)
         self.radii = self._bases.radii
 
     def __call__(self, table: np.ndarray, vertices: np.ndarray) -> np.ndarray:
@@ -61,8 +62,8 @@ class Smoothness:
         result = np.empty((table.shape[1], len(self._sizes)))
 
         def run(start: int, stop: int) -> None:
-            misfit = np.empty(self._widest)
-            _measure(stars, self._bases, table, vertices[start:stop], scale, misfit, result)
+            work = np.empty(self._widest), np.empty(self._terms)
+            _measure(stars, self._bases, table, vertices[start:stop], scale, *work, result)
 
         in_threads(run, len(vertices), 4e-9 * self._widest * table.shape[1])
         return result
@@ -71,7 +72,7 @@ class Smoothness:
         if not len(vertices):
             return
         graph, widest, terms = self._graph, self._widest, self._terms
-        sizes = self._sizes[vertices] * (terms // 2)
+        sizes = self._sizes[vertices] * (terms - 1)
         self._bases.starts[vertices] = self._used + sizes.cumsum() - sizes
         self._used += sizes.sum()
 
@@ -177,12 +178,11 @@ def _fit_stars(
         rank = orthonormalise(z, n, 1 if dim == 1 else gdim, degree, _RANK_TOLERANCE, q, last)
         if twists:
             rank = _add_twists(graph, vertex, dim, z, n, q, rank)
-        bases.counts[vertex] = rank // 2 if n >= rank + dim else -1
-        for m in range(rank // 2):
-            for i in range(n):
-                at = np.uint64(bases.starts[vertex] + m * n + i)
-                bases.pairs[at, 0] = q[2 * m + 1, i]
-                bases.pairs[at, 1] = q[2 * m + 2, i] if 2 * m + 2 < rank else 0.0
+        bases.counts[vertex] = rank - 1 if n >= rank + dim else -1
+        width = (n + LANES - 1) & -LANES
+        for m in range(rank - 1):
+            for i in range(width):
+                bases.rows[bases.starts[vertex] + m * width + i] = q[m + 1, i] if i < n else 0.0
 
 
 @helper
@@ -237,8 +237,8 @@ def _prefetch_stars(
     prefetch(bases.counts, far)
     prefetch(stars.items, stars.starts[mid])
     prefetch(stars.items, stars.starts[mid + 1] - 1)
-    for i in range(0, bases.counts[mid] * length(stars, mid), 4):  # A cache line holds four pairs.
-        prefetch(bases.pairs, bases.starts[mid] + i)
+    for i in range(0, bases.counts[mid] * length(stars, mid), 8):  # A cache line holds eight.
+        prefetch(bases.rows, bases.starts[mid] + i)
     for at in span(stars, near):
         prefetch(table, stars.items[at])
 
@@ -251,28 +251,30 @@ def _measure(
     vertices: np.ndarray,
     scale: float,
     misfit: np.ndarray,
+    products: np.ndarray,
     result: np.ndarray,
 ) -> None:
-    """result[c, v] = scale max |u - Q Q^T u| over the star of v, for column c of ``table``."""
-    pairs = bases.pairs
+    """result[c, v] = scale max |u - Q Q^T u| over the star of v, for column c of ``table``.
+
+    ``misfit``, (nodes of a star,), and ``products``, (polynomials,), are work space.
+    """
     for k in range(len(vertices)):
         _prefetch_stars(stars, bases, table, vertices, k)
         vertex = np.uint32(vertices[k])
         start, n = np.uint64(stars.starts[vertex]), np.uint64(length(stars, vertex))
+        first, width = bases.starts[vertex], (length(stars, vertex) + LANES - 1) & -LANES
         for c in range(table.shape[1]):
             level, total = table[np.uint32(stars.items[start]), c], 0.0
-            at = np.uint64(bases.starts[vertex])
+            for i in range(LANES):
+                misfit[np.uint64(width - 1 - i)] = 0.0
             for i in range(n):
                 misfit[i] = table[np.uint32(stars.items[start + i]), c] - level
                 total += misfit[i]
             mean, largest = total / n, 0.0
-            for _ in range(bases.counts[vertex]):
-                a = b = 0.0
-                for i in range(n):
-                    a, b = a + pairs[at + i, 0] * misfit[i], b + pairs[at + i, 1] * misfit[i]
-                for i in range(n):
-                    misfit[i] -= a * pairs[at + i, 0] + b * pairs[at + i, 1]
-                at += n
+            for m in range(bases.counts[vertex]):
+                products[m] = product(bases.rows, first + m * width, misfit, width)
+            for m in range(bases.counts[vertex]):
+                take_away(bases.rows, first + m * width, misfit, width, products[m])
             for i in range(n):
                 largest = max(largest, abs(misfit[i] - mean))
             result[c, vertex] = scale * largest if bases.counts[vertex] >= 0 else UNKNOWN

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+# One core reads memory half again as fast from several distant places as from one.
+STREAMS = 4
 # The room is at least this many times what one call needs: more forgets less often.
 _SPARE = 3
 
@@ -10,13 +12,13 @@ class WeightCache:
     """Finds a patch's weights again by its key. When it is full, it forgets them all."""
 
     def __init__(self, capacity: int) -> None:
-        """With room for at least ``capacity`` weights. Pages that are not written cost nothing."""
+        """With room for at least ``capacity`` weights a stream. Unwritten pages cost nothing."""
         self._capacity = capacity
         self._clear(0)
 
     def _clear(self, capacity: int) -> None:
         self._keys, self._starts = np.empty(0, np.uint64), np.empty(0, np.int64)
-        self._data, self._used = np.zeros(capacity, np.float32), 0
+        self._data, self._used = np.zeros(STREAMS * capacity, np.float32), 0
 
     def place(
         self, keys: np.ndarray, sizes: np.ndarray
@@ -28,7 +30,7 @@ class WeightCache:
         places = self._keys.searchsorted(keys)
         known = places < len(self._keys)
         known[known] = self._keys[places[known]] == keys[known]
-        if self._used + sizes[~known].sum() > len(self._data):
+        if self._used + sizes[~known].sum() > len(self._data) // STREAMS:
             self._clear(max(self._capacity, _SPARE * sizes.sum()))
             known[:] = False
         new = sizes * ~known

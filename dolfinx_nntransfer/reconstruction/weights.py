@@ -6,6 +6,7 @@ relative to the little that is left.
 
 A patch with n samples holds rows of at least n + 3 numbers: first its linear polynomials, then a
 row for each check, then one for each point. The last two kinds end in their answers to the first.
+The rows are dealt out to STREAMS arrays, which are read side by side.
 """
 
 import functools
@@ -16,7 +17,7 @@ import numpy as np
 import scipy.sparse
 
 from dolfinx_nntransfer.geometry.adjacency import AdjacencyList, length, span
-from dolfinx_nntransfer.jit import helper, kernel, prefetch
+from dolfinx_nntransfer.jit import helper, kernel
 from dolfinx_nntransfer.parallel.threads import in_threads
 from dolfinx_nntransfer.rbf.cholesky import substitute
 from dolfinx_nntransfer.rbf.frame import trend_weights
@@ -34,14 +35,11 @@ from dolfinx_nntransfer.reconstruction.fits import (
     on_patches,
     prepare,
 )
-from dolfinx_nntransfer.reconstruction.weight_cache import WeightCache
-
-# Weights are fetched this many numbers early: more hides more latency, and crowds the cache.
-_AHEAD = 4096
+from dolfinx_nntransfer.reconstruction.weight_cache import STREAMS, WeightCache
 
 
 class Blocks(NamedTuple):
-    """The rows of patch p begin at ``data[starts[p]]``, and each is ``widths[p]`` long."""
+    """The rows of patch p begin at ``starts[p]`` in each stream, and each is ``widths[p]`` long."""
 
     samples: AdjacencyList  # In the order of the weights.
     members: AdjacencyList
@@ -49,7 +47,7 @@ class Blocks(NamedTuple):
     linear: int
     starts: np.ndarray
     widths: np.ndarray  # 0 for a patch without a network.
-    data: np.ndarray
+    data: np.ndarray  # The streams, one after the other.
     cached: np.ndarray  # Whether a patch's rows are there from an earlier call.
     # (points, linear or 0), added to the rows' answers. An element of moments holds only some of
     # the trend, so these are large and must cancel in double precision.
@@ -60,7 +58,7 @@ class Weights:
     """The weights of all patches.
 
     Attributes:
-        size: How many there are.
+        size: How many there are in each stream.
     """
 
     def __init__(
@@ -76,12 +74,13 @@ class Weights:
         samples, network = problem.patches.samples, problem.network
         linear, write = moments or (network.gdim, functools.partial(_store_values, problem))
         widths = (np.diff(samples.starts) + max(linear, 3) + 7) & -8
-        sizes = (linear + CHECKS + np.diff(problem.members.starts)) * widths
+        heights = (linear + CHECKS + np.diff(problem.members.starts) + STREAMS - 1) // STREAMS
+        sizes, self._highest = heights * widths, int(heights.max(initial=0))
         self.size = int(sizes.sum())
         if cache:
             data, starts, cached = cache[0].place(cache[1], sizes)
         else:
-            data, starts = np.zeros(self.size, np.float32), sizes.cumsum() - sizes
+            data, starts = np.zeros(STREAMS * self.size, np.float32), sizes.cumsum() - sizes
             cached = np.zeros(len(sizes), bool)
         self._problem, self._widest = problem, int(widths.max(initial=0))
         self._blocks = Blocks(
@@ -105,10 +104,10 @@ class Weights:
         fitted, count = create_fitted(self._problem, table.shape[1]), len(self._blocks.widths)
 
         def run(first: int, end: int) -> None:
-            singles = np.empty((table.shape[1], self._widest), np.float32)
-            _apply(self._blocks, table, first, end, np.empty(self._widest), singles, fitted)
+            singles = (np.empty(n, np.float32) for n in (self._widest, STREAMS * self._highest))
+            _apply(self._blocks, table, first, end, np.empty(self._widest), *singles, fitted)
 
-        in_threads(run, count, 2e-10 * table.shape[1] * self.size / max(count, 1))
+        in_threads(run, count, 5e-10 * table.shape[1] * self.size / max(count, 1))
         return fitted
 
     def transpose(self, values: np.ndarray, table: np.ndarray) -> None:
@@ -146,6 +145,13 @@ class Weights:
         return matrix + scipy.sparse.csr_array((weights[unsampled], where), plain.shape)
 
 
+@helper
+def row_start(blocks: Blocks, p: int, k: int) -> int:
+    """Where row k of patch p begins in ``blocks.data``."""
+    stream = len(blocks.data) // STREAMS * (k % STREAMS)
+    return stream + blocks.starts[p] + k // STREAMS * blocks.widths[p]
+
+
 def _store_values(problem: Problem, first: int, end: int, blocks: Blocks) -> None:
     offsets = np.empty((BATCH, 4))
     own = np.empty((BATCH, problem.graph.cell_nodes.shape[1]), np.int32)
@@ -174,12 +180,12 @@ def _store(
         order_samples(problem.patches, p, blocks.samples.items[blocks.samples.starts[p] :])
         if blocks.cached[p]:
             continue
-        n, width = length(blocks.samples, p), blocks.widths[p]
-        block = blocks.data[blocks.starts[p] :]
+        n = length(blocks.samples, p)
         scales = trend_weights(z, n, problem.network.thin)
         for m in range(blocks.linear):
+            out = blocks.data[row_start(blocks, p, m) :]
             for i in range(n):
-                block[m * width + i] = np.sqrt(scales[m]) * z[m, i]
+                out[i] = np.sqrt(scales[m]) * z[m, i]
 
         total, base = CHECKS + length(members, p), members.starts[p] - CHECKS
         for batch in range(0, total, len(rows)):
@@ -200,14 +206,18 @@ def _store(
             for r in range(count):
                 if not offsets[r, 3]:
                     continue
-                line, out = rows[r], block[(blocks.linear + batch + r) * width :]
+                line, out = rows[r], blocks.data[row_start(blocks, p, blocks.linear + batch + r) :]
                 for j in range(len(work.own) if r >= checks else 0):
                     line[own[r, j]] -= problem.points.basis[members.items[base + batch + r], j]
                 for i in range(n):
                     out[i] = line[i]
                 # The trend's own correction, and the row's answer to the rounding of its storage.
                 for m in range(blocks.linear):
-                    norm, rounded, product = np.sqrt(scales[m]), block[m * width :], 0.0
+                    norm, rounded, product = (
+                        np.sqrt(scales[m]),
+                        blocks.data[row_start(blocks, p, m) :],
+                        0.0,
+                    )
                     for i in range(n):
                         product += line[i] * (rounded[i] - norm * z[m, i])
                     out[n + m] = product + norm * offsets[r, m]
@@ -220,19 +230,21 @@ def _apply(
     first: int,
     end: int,
     values: np.ndarray,
-    singles: np.ndarray,
+    single: np.ndarray,
+    totals: np.ndarray,
     fitted: Fitted,
 ) -> None:
     """Multiply the rows of patches ``first`` to ``end`` by their samples of (nodes, columns).
 
-    ``values``, (n,), and ``singles``, (columns, n), are work space for samples less their trend.
+    ``values`` and ``single``, (n,), are work space for samples less their trend, and ``totals`` for
+    a product with each row.
     """
     samples, columns = blocks.samples, table.shape[1]
     for p in range(first, end):
         n, width = length(samples, p), blocks.widths[p]
-        block = blocks.data[blocks.starts[p] :]
+        points = blocks.linear + CHECKS
         for c in range(columns):
-            extremes, single = fitted.ranges[p, c], singles[c]
+            extremes = fitted.ranges[p, c]
             if blocks.centred:
                 centre(table, c, samples.items[samples.starts[p] :][:n], values, extremes)
             else:
@@ -243,7 +255,7 @@ def _apply(
             for i in range(n, width):
                 values[i] = 0.0
             for m in range(blocks.linear):
-                product, polynomial = 0.0, block[m * width :]
+                product, polynomial = 0.0, blocks.data[row_start(blocks, p, m) :]
                 for i in range(width):
                     product += polynomial[i] * values[i]
                 for i in range(width):
@@ -253,28 +265,38 @@ def _apply(
             inverse = 1 / scale
             for i in range(width):
                 single[i] = values[i] * inverse
-            for k in range(CHECKS + length(blocks.members, p)):
-                total, line = np.float32(0), block[(blocks.linear + k) * width :]
-                for i in range(0, 0 if c else width, 16):
-                    prefetch(line, _AHEAD + i)
-                for i in range(width):
-                    total += line[i] * single[i]
-                if k < CHECKS:
-                    error = max(error, scale * np.abs(total))
-                else:
-                    at = blocks.members.starts[p] + k - CHECKS
-                    correction = scale * total
-                    for m in range(blocks.answers.shape[1]):
-                        correction += blocks.answers[at, m] * values[np.uint64(n + m)]
-                    fitted.corrections[at, c] = correction
+            _multiply(blocks, p, points + length(blocks.members, p), single, totals)
+            for k in range(blocks.linear, points):
+                error = max(error, scale * np.abs(totals[np.uint64(k)]))
             fitted.errors[p, c] = error
+            for k in range(length(blocks.members, p)):
+                at = np.uint64(blocks.members.starts[p] + k)
+                correction = scale * totals[np.uint64(points + k)]
+                for m in range(blocks.answers.shape[1]):
+                    correction += blocks.answers[at, m] * values[np.uint64(n + m)]
+                fitted.corrections[at, c] = correction
+
+
+@helper
+def _multiply(blocks: Blocks, p: int, count: int, x: np.ndarray, totals: np.ndarray) -> None:
+    """totals[k] = row k . x, for the ``count`` rows of patch p: one of each stream at a time."""
+    data, stream = blocks.data, np.uint64(len(blocks.data) // STREAMS)
+    start, width = np.uint64(blocks.starts[p]), np.uint64(blocks.widths[p])
+    for k in range(0, count, STREAMS):
+        a = b = c = d = np.float32(0)
+        for i in range(width):
+            first, third = start + i, start + i + stream + stream
+            a, b = a + data[first] * x[i], b + data[first + stream] * x[i]
+            c, d = c + data[third] * x[i], d + data[third + stream] * x[i]
+        totals[k], totals[k + 1], totals[k + 2], totals[k + 3] = a, b, c, d
+        start += width
 
 
 @helper
 def _add_row(blocks: Blocks, p: int, at: int, factor: float, line: np.ndarray) -> None:
     """Add ``factor`` times the stored row of member ``at`` of patch p to ``line``."""
     k = blocks.linear + CHECKS + np.int64(at) - blocks.members.starts[p]
-    stored = blocks.data[blocks.starts[p] + k * blocks.widths[p] :]
+    stored = blocks.data[row_start(blocks, p, k) :]
     for i in range(blocks.widths[p]):
         line[i] += factor * stored[i]
     for m in range(blocks.answers.shape[1]):
@@ -286,7 +308,7 @@ def _fold(blocks: Blocks, p: int, line: np.ndarray) -> None:
     """From a row on what `_apply` leaves of the samples to a row on the samples, ``line[:n]``."""
     n, mean = length(blocks.samples, p), 0.0
     for m in range(blocks.linear - 1, -1, -1):
-        factor, polynomial = line[n + m], blocks.data[blocks.starts[p] + m * blocks.widths[p] :]
+        factor, polynomial = line[n + m], blocks.data[row_start(blocks, p, m) :]
         for i in range(n):
             factor -= line[i] * polynomial[i]
         for i in range(n):
