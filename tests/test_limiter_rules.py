@@ -27,7 +27,7 @@ def limited(
         else CLEAR
     )
     if fades and equal < 3:
-        ringing *= np.clip(TRUST / 4 * range_e / max(nearby, 1e-300) - 1, 0, 1)
+        ringing *= np.clip(TRUST / overstated * range_e / max(nearby, 1e-300) - 1, 0, 1)
     room = max(2 * (abs(goal - extreme) - ringing * range_e), 0)
     rise = ROOM * nearby
     floor = max(low - room, min(low, plain) - rise, 0 if low >= 0 else -np.inf)

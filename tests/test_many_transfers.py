@@ -51,11 +51,11 @@ def test_a_step_does_not_grow(element):
     assert peak(np.abs(result.x.array - 0.5)) < (0.5 + 1e-12 if element == P1 else 0.75)
 
 
-@pytest.mark.parametrize("seed", range(4, 12))
-def test_a_linear_step_keeps_its_range_while_it_is_steep(seed):
-    """On so few cells, 400 transfers can smear it into a smooth crest, which may rise."""
+@pytest.mark.parametrize("seed", [*range(4, 12), 15, 28, 31])
+def test_a_linear_step_keeps_its_range(seed):
+    """On so few cells it is smeared into a smooth crest, which must not pass for a peak."""
     a, b = boxes("triangle", 9 + seed % 4, seed)
-    result = round_trips(field(a, P1, cliff), field(b, P1), 150)
+    result = round_trips(field(a, P1, cliff), field(b, P1), 1000)
     assert peak(np.abs(result.x.array - 0.5)) < 0.5 + 1e-12
 
 

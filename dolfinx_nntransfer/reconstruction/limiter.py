@@ -188,7 +188,8 @@ def limit_doubtful(
                 room = rise = 0.0
                 if not low <= goals[c] <= high:
                     nearby = least_nearby(graph, cell, smoothness[c], 0.0)
-                    room = _room(here, nearby, element.fades, sites.beyond[at], gathered[c, :n])
+                    trust, beyond = TRUST / state.overstated[p], sites.beyond[at]
+                    room = _room(here, nearby, trust, element.fades, beyond, gathered[c, :n])
                     rise = ROOM * nearby
                 floors[c], ceilings[c] = _allowed(here, room, rise)
                 if sites.beyond[at]:
@@ -260,19 +261,21 @@ def _pass_whole(
 
 
 @helper
-def _room(point: _Point, nearby: float, fades: bool, beyond: bool, samples: np.ndarray) -> float:
+def _room(
+    point: _Point, nearby: float, trust: float, fades: bool, beyond: bool, samples: np.ndarray
+) -> float:
     """Rule 2: twice the excess of the goal over the range, less what may be ringing.
 
     That is CLEAR e if three samples share the extreme. Else it is MARGIN e, more where e is above
-    b, and fades to nothing where e is far below the least indicator ``nearby``. A network can
-    fit a step in a wall's last row exactly, so ``beyond`` that row the excess is at most u_h's.
+    b, and fades to nothing at e = ``nearby`` / ``trust``. A network can fit a step in a wall's
+    last row exactly, so ``beyond`` that row the excess is at most u_h's.
     """
     extreme, error = point.low if point.goal < point.low else point.high, point.error
     equal = count_equal(samples, extreme, point.high - point.low)
     ringing = MARGIN * max(error / max(point.least, nearby - error, 1e-300), 1.0)
     ringing = min(ringing, CLEAR) if equal < SHARED else CLEAR
     if fades and equal < SHARED:
-        ringing *= _clip(TRUST / 4 * error / max(nearby, 1e-300) - 1, 0.0, 1.0)
+        ringing *= _clip(trust * error / max(nearby, 1e-300) - 1, 0.0, 1.0)
     excess = abs(point.goal - extreme) - ringing * error
     if beyond and fades and equal >= SHARED:
         excess = min(excess, abs(point.plain - _clip(point.plain, point.low, point.high)))
