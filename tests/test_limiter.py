@@ -49,6 +49,25 @@ def test_a_step_is_reported_as_limited_and_stays_sharp():
     assert peak(np.abs(result.x.array - 0.5)) <= 0.5 + 1e-6
 
 
+@pytest.mark.parametrize(("outside", "inside"), [(0, 1), (7, 2)])
+def test_a_smeared_droplet_stays_within_the_level_of_a_far_plateau(outside, inside):
+    def phase(x):
+        droplet = np.hypot(x[0] - 0.68, x[1] - 0.55) < 0.2
+        return np.where(droplet | (x[0] < 0.2), float(inside), outside)
+
+    a, b = boxes("triangle", 20, 0)
+    result = round_trips(field(a, P1, phase), field(b, P1), 150).x.array
+    assert peak(np.abs((result - outside) / (inside - outside) - 0.5)) < 0.5 + 1e-12
+
+
+def test_a_crest_between_two_equal_rows_is_no_plateau():
+    u = field(box("triangle", 31), P1, lambda x: np.sin(np.pi * x[0]))
+    v = field(box("triangle", 20), P1)
+    nnt.interpolate_nonmatching(v, u)
+    assert peak(u.x.array) < 0.999
+    assert peak(v.x.array) == pytest.approx(1, abs=1e-6)
+
+
 def test_a_smooth_peak_between_nodes_gets_through():
     def hill(x):
         return np.exp(-30 * ((x[0] - 0.5) ** 2 + (x[1] - 0.5) ** 2))

@@ -12,7 +12,7 @@ from dolfinx_nntransfer.reconstruction.limiter import CLEAR, MARGIN, ROOM, SLOPE
 
 
 def limited(
-    plain, c, e, b, nearby, samples, trust, recovered, confirmed, patch_e, overstated, fades
+    plain, c, e, b, nearby, samples, trust, recovered, confirmed, patch_e, overstated, fades, levels
 ):
     """One value, away from the boundary, from u_h, c, e, b and the samples of its patch."""
     low, high, goal = samples.min(), samples.max(), plain + c
@@ -27,8 +27,11 @@ def limited(
         else CLEAR
     )
     if fades and equal < 3:
-        ringing *= np.clip(TRUST / overstated * range_e / max(nearby, 1e-300) - 1, 0, 1)
+        ringing *= np.clip(TRUST / 4 * range_e / max(nearby, 1e-300) - 1, 0, 1)
     room = max(2 * (abs(goal - extreme) - ringing * range_e), 0)
+    level = levels[int(goal > high)]
+    beyond = abs(goal - np.clip(goal, *levels))
+    room = min(room, abs(level - extreme) + max(2 * (beyond - CLEAR * range_e), 0))
     rise = ROOM * nearby
     floor = max(low - room, min(low, plain) - rise, 0 if low >= 0 else -np.inf)
     ceiling = min(high + room, max(high, plain) + rise, 0 if high <= 0 else np.inf)
@@ -95,6 +98,7 @@ FIELDS = {
     "smooth": lambda x: ripple(3 * x),
     "jump": lambda x: 0.3 * ripple(x) + cliff(x),
     "front": lambda x: 1 + np.tanh(25 * (x[0] + 0.3 * x[1] - 0.6)),
+    "saturated": lambda x: np.minimum(1.1 * ripple(2 * x), 0.9),
     "noise": lambda x: ripple(x) + 0.05 * np.sin(777 * x[0] + 555 * x[1] ** 2),
 }
 
@@ -157,6 +161,7 @@ def test_the_kernels_follow_the_rules(cell, element, graded, name, monkeypatch):
                     state.fitted.errors[p, 0],
                     state.overstated[p],
                     kind.fades,
+                    state.ceilings[0] * [-1, 1],
                 )
                 equal = np.count_nonzero(abs(values - start) <= 1e-8 * np.ptp(values))
                 whole = not (np.array([start, values.min(), values.max()]) % 1).any()

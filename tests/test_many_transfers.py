@@ -73,7 +73,7 @@ def test_the_network_damps_the_noise_of_p2_on_slivers():
 
 
 def test_a_wall_profile_lasts_in_p3():
-    assert drift(*walls("triangle"), P3, log_law, 2000) < 0.01
+    assert drift(*walls("triangle"), P3, log_law, 2000) < 0.002
 
 
 @pytest.mark.parametrize(("f", "count"), [(log_law, 1000), (wave, 2000)])

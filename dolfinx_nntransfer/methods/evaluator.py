@@ -13,6 +13,7 @@ from dolfinx_nntransfer.models.settings import ELM, MLP, RBFELM, LocalRBFELM, Mo
 from dolfinx_nntransfer.parallel.exchange import Exchange
 from dolfinx_nntransfer.reconstruction.corrector import Corrector, Reconstruction
 from dolfinx_nntransfer.reconstruction.moment_corrector import MomentCorrector
+from dolfinx_nntransfer.reconstruction.saturation import find_ceilings
 from dolfinx_nntransfer.spaces.extrapolation import create_guard
 from dolfinx_nntransfer.spaces.meshes import MeshArrays
 from dolfinx_nntransfer.spaces.probes import Probes
@@ -103,9 +104,9 @@ class Evaluator:
         held = None if self._guard is None else self._guard(table, values)
         if self._corrector is not None:
             if isinstance(self._corrector, Corrector):
-                rows = self.route.forward(values[:, 0])
+                rows, ceilings = self.route.forward(values[:, 0]), self._ceilings(table)
                 try:
-                    sums = self._correct(self._corrector, table, rows, held)
+                    sums = self._correct(self._corrector, table, rows, ceilings, held)
                 finally:  # Other ranks wait for their points, also if this one has failed.
                     values = self.route.backward(rows)[:, None]
             else:
@@ -117,8 +118,19 @@ class Evaluator:
                 totals[2] += len(values)
         return values
 
+    def _ceilings(self, table: np.ndarray) -> np.ndarray:
+        """Only linear elements have any: the others overshoot a plateau themselves."""
+        if self._limit and self.subspace.basis.linear:
+            return find_ceilings(self.subspace, table)
+        return np.full((table.shape[1], 2), np.inf)
+
     def _correct(
-        self, corrector: Corrector, table: np.ndarray, values: np.ndarray, held: np.ndarray | None
+        self,
+        corrector: Corrector,
+        table: np.ndarray,
+        values: np.ndarray,
+        ceilings: np.ndarray,
+        held: np.ndarray | None,
     ) -> np.ndarray:
         """Add the model's correction to values to which the guard has added ``held``.
 
@@ -131,7 +143,7 @@ class Evaluator:
         fitted, order = corrector.fit(table), corrector.points
         if self._global is not None:
             local = values.copy()
-            corrector.limit(table, fitted, local, [])
+            corrector.limit(table, fitted, local, ceilings, [])
             local = self.route.backward(local - values)
             corrections, fitted.errors[:] = self._global(table, self.probes, local)
             fitted.corrections[:] = self.route.forward(corrections)[order]
@@ -140,8 +152,8 @@ class Evaluator:
             return corrector.estimate(fitted)
         if held is not None:
             fitted.corrections[:] -= held[order]
-        real = table.shape[1] == self.subspace.width
-        return corrector.limit(table, fitted, values, self.subspace.tensors if real else [])
+        tensors = self.subspace.tensors if table.shape[1] == self.subspace.width else []
+        return corrector.limit(table, fitted, values, ceilings, tensors)
 
     def transpose(self, values: np.ndarray) -> np.ndarray:
         """The transpose of the linear part of `at`: to rows of the owned nodes. Needs ``store``."""

@@ -166,11 +166,16 @@ class Corrector:
         return self._sites.members.items
 
     def limit(
-        self, table: np.ndarray, fitted: Fitted, values: np.ndarray, tensors: list[np.ndarray]
+        self,
+        table: np.ndarray,
+        fitted: Fitted,
+        values: np.ndarray,
+        ceilings: np.ndarray,
+        tensors: list[np.ndarray],
     ) -> np.ndarray:
         """Add limited corrections to the finite element's values, (points, columns).
 
-        Each of ``tensors``, (d, d) columns, stays definite.
+        ``ceilings`` are from `find_ceilings`. Each of ``tensors``, (d, d) columns, stays definite.
 
         Returns:
             For each column, the values limited and the norm of the error estimates: (2, columns).
@@ -193,6 +198,7 @@ class Corrector:
             least=least,
             largest=largest,
             confirmed=confirmed,
+            ceilings=ceilings,
             groups=relations.groups,
             jumps=measure_jumps(graph, table, self._element.coincides),
             totals=np.empty((count, columns, 2)),

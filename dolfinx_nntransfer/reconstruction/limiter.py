@@ -11,6 +11,7 @@ reason for each rule, and tests/test_limiter_rules.py states them in NumPy.
    of `confirmation`, up to twice `most_confirmed`. Below e / MARGIN^2, c fades out.
 2. Range: a value leaves its patch's range by at most twice its excess over what may be ringing, and
    goes at most ROOM nearby indicators further than u_h. It keeps a sign that all samples have.
+   It passes a level of `saturation` only by twice its excess over CLEAR e.
    Where u_h itself leaves that range, beside a jump or beyond its cell, it is pulled back.
 3. Constants: a constant boundary value stays, as do labels and plateaus in discontinuous cells.
 4. Related columns take the least of their factors (`relations`).
@@ -65,7 +66,7 @@ class Element(NamedTuple):
 
     degree: int
     masks: np.ndarray  # See `Basis`.
-    linear: bool  # Whether its nodes are the vertices.
+    linear: bool
     fades: bool  # Whether it has nodes at the vertices; else resolved peaks creep up.
     coincides: bool
     distrust: float  # The error indicator for each unit of a jump between coincident dofs.
@@ -86,7 +87,7 @@ class Element(NamedTuple):
         return cls(
             degree=degree,
             masks=basis.masks,
-            linear=bool((np.bitwise_count(basis.masks) == 1).all()),
+            linear=basis.linear,
             fades=basis.reaches_vertices,
             coincides=basis.coincides,
             distrust=CLEAR if pointwise else 1.0,
@@ -122,6 +123,7 @@ class Limiting(NamedTuple):
     least: np.ndarray  # b,
     largest: np.ndarray  # and the largest smoothness indicator at the cell's vertices.
     confirmed: np.ndarray  # (sites, columns): the estimate of `confirmation` towards c, or zero.
+    ceilings: np.ndarray  # From `find_ceilings`.
     groups: np.ndarray  # See `Relations`.
     jumps: np.ndarray  # From `measure_jumps`.
     totals: np.ndarray  # (patches, columns, 2): values limited; squares of estimate over range.
@@ -188,9 +190,8 @@ def limit_doubtful(
                 room = rise = 0.0
                 if not low <= goals[c] <= high:
                     nearby = least_nearby(graph, cell, smoothness[c], 0.0)
-                    trust, beyond = TRUST / state.overstated[p], sites.beyond[at]
-                    room = _room(here, nearby, trust, element.fades, beyond, gathered[c, :n])
-                    rise = ROOM * nearby
+                    room = _room(here, nearby, element.fades, sites.beyond[at], gathered[c, :n])
+                    room, rise = min(room, _headroom(here, state.ceilings[c])), ROOM * nearby
                 floors[c], ceilings[c] = _allowed(here, room, rise)
                 if sites.beyond[at]:
                     ends[c] = _overruled(here, state.fitted.errors[p, c], floors[c], ceilings[c])
@@ -261,25 +262,32 @@ def _pass_whole(
 
 
 @helper
-def _room(
-    point: _Point, nearby: float, trust: float, fades: bool, beyond: bool, samples: np.ndarray
-) -> float:
+def _room(point: _Point, nearby: float, fades: bool, beyond: bool, samples: np.ndarray) -> float:
     """Rule 2: twice the excess of the goal over the range, less what may be ringing.
 
     That is CLEAR e if three samples share the extreme. Else it is MARGIN e, more where e is above
-    b, and fades to nothing at e = ``nearby`` / ``trust``. A network can fit a step in a wall's
-    last row exactly, so ``beyond`` that row the excess is at most u_h's.
+    b, and fades to nothing where e is far below the least indicator ``nearby``. A network can
+    fit a step in a wall's last row exactly, so ``beyond`` that row the excess is at most u_h's.
     """
     extreme, error = point.low if point.goal < point.low else point.high, point.error
     equal = count_equal(samples, extreme, point.high - point.low)
     ringing = MARGIN * max(error / max(point.least, nearby - error, 1e-300), 1.0)
     ringing = min(ringing, CLEAR) if equal < SHARED else CLEAR
     if fades and equal < SHARED:
-        ringing *= _clip(trust * error / max(nearby, 1e-300) - 1, 0.0, 1.0)
+        ringing *= _clip(TRUST / 4 * error / max(nearby, 1e-300) - 1, 0.0, 1.0)
     excess = abs(point.goal - extreme) - ringing * error
     if beyond and fades and equal >= SHARED:
         excess = min(excess, abs(point.plain - _clip(point.plain, point.low, point.high)))
     return max(2 * excess, 0.0)
+
+
+@helper
+def _headroom(point: _Point, ceilings: np.ndarray) -> float:
+    """Rule 2: the room that a saturated field leaves. A grid may straddle a crest by symmetry."""
+    goal, extreme, ceiling = point.goal, point.high, ceilings[1]
+    if goal < point.low:
+        goal, extreme, ceiling = -goal, -point.low, ceilings[0]
+    return ceiling - extreme + max(2 * (goal - ceiling - CLEAR * point.error), 0.0)
 
 
 @helper

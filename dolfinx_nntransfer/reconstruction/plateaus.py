@@ -7,7 +7,7 @@ from dolfinx_nntransfer.jit import helper
 from dolfinx_nntransfer.reconstruction.graph import Graph
 
 # Values that differ by less than this share of the patch's range are one constant.
-_LEVEL = 1e-8
+LEVEL = 1e-8
 # Two samples may be equal by symmetry; this many are so on purpose, or lie in one row of a grid.
 SHARED = 3
 # From here on, every number in single precision is whole.
@@ -19,7 +19,7 @@ def count_equal(samples: np.ndarray, value: float, extent: float) -> int:
     """How many of a patch's samples have a value."""
     equal = 0
     for i in range(len(samples)):
-        equal += abs(samples[i] - value) <= _LEVEL * extent
+        equal += abs(samples[i] - value) <= LEVEL * extent
     return equal
 
 
@@ -55,7 +55,7 @@ def boundary_level(
 
     A few equal values may be chance; a constant has more round one vertex than a polynomial could.
     """
-    level, tolerance = np.nan, _LEVEL * extent
+    level, tolerance = np.nan, LEVEL * extent
     for j in range(graph.cell_nodes.shape[1]):
         if masks[j] | face == face:
             value = table[graph.cell_nodes[cell, j], c]

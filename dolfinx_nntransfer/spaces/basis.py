@@ -1,6 +1,7 @@
 """An unblocked element on the reference cell."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Callable
 from typing import Any
@@ -46,6 +47,11 @@ class Basis:
     def coincides(self) -> bool:
         """Whether neighbouring cells have separate dofs at one place, as in DG1."""
         return self.broken and bool((self.masks != np.bitwise_or.reduce(self.masks)).any())
+
+    @functools.cached_property
+    def linear(self) -> bool:
+        """Whether its dofs lie at the vertices."""
+        return bool((np.bitwise_count(self.masks) == 1).all())
 
     @property
     def centres(self) -> np.ndarray:
