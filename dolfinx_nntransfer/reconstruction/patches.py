@@ -23,7 +23,8 @@ class Sizes(NamedTuple):
     least: int  # Layers are added until there are this many samples,
     most: int  # and the second layer is added up to this many.
     damping: float  # A factor on the ridge.
-    rim: float = 0.0  # Both counts are at least this many times the samples in the cluster.
+    rim: float = 0.0  # Both counts are at least this many times the samples in the cluster,
+    uneven_rim: float = 0.0  # and this many more on wholly uneven cells.
 
     def halo(self, basis: Basis) -> int:
         """Layers of cells to gather round the seeds that a rank owns.
@@ -46,10 +47,11 @@ SIZES = {
     (3, False): Sizes(2, 4, 320, 560, 4.0),
 }
 # For dofs that are moments, by dimension, and for scalars, vectors and tensors: a moment tells of
-# one component. A cluster with few samples round it amplifies noise.
+# one component. A cluster with few samples round it amplifies noise, most where its cells are far
+# larger than theirs.
 MOMENT_SIZES = {
     1: 3 * [Sizes(4, 12, 20, 40, 1.0)],
-    2: [Sizes(3, 5, least, least + 32, 1.0, rim=1.6) for least in (144, 144, 192)],
+    2: [Sizes(3, 5, least, least + 32, 1.0, rim=1.6, uneven_rim=1.6) for least in (144, 144, 192)],
     3: 3 * [Sizes(2, 4, 288, 336, 1.0, rim=1.3)],
 }
 # Up to this many moments per vertex, neighbours share a patch: more is faster, and less accurate.
@@ -216,7 +218,8 @@ def _grow(
                     n += work.seen_nodes[node] != seed
                     work.seen_nodes[node] = seed
             inner, layer = inner if layer else n, layer + 1
-            floor = min(int(sizes.rim * inner), _LARGEST)
+            uneven = unevenness(graph, vertices[:stop], dim) if sizes.uneven_rim else 0.0
+            floor = min(int((sizes.rim + sizes.uneven_rim * uneven) * inner), _LARGEST)
             enough = max(sizes.least if layer > 1 else sizes.most, floor)
             full = n >= enough or layer == sizes.layers
             if full and layer > 1:
