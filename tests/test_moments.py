@@ -141,7 +141,7 @@ def test_a_jump_does_not_grow_in_thousands_of_transfers(name):
 
 
 @pytest.mark.skipif(MPI.COMM_WORLD.size > 1, reason="slow where ranks share cores")
-@pytest.mark.parametrize("seed", [2, 5, 13, 17])
+@pytest.mark.parametrize("seed", [2, 5, 13, 17, 40])
 @pytest.mark.parametrize("name", ["RT", "BDM", "N1curl2", "Legendre"])
 def test_a_jump_does_not_grow_on_slivers(name, seed):
     f = shaped(name, lambda x, i: (1 + i) * cliff(x) + 0.3 * wave(x, i))

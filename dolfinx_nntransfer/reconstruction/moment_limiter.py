@@ -88,20 +88,22 @@ def _find_doubtful(
     """Mark the sites, of ``size`` values each, that are not clear, and their cells' vertices."""
     members, vertices = problem.members, problem.graph.cell_vertices
     for p in range(len(fitted.errors)):
-        for at in range(members.starts[p], members.starts[p + 1], size):
-            clear = True
-            for c in range(fitted.errors.shape[1]):
-                change = _length(
-                    fitted.corrections[at : at + size, c], fitted.ranges[p, c, 1] + 1e-300
-                )
-                clear &= change >= CLEAR * fitted.errors[p, c]
-            doubtful[at] = not clear
-            for c in range(fitted.errors.shape[1] if clear else 0):
-                totals[p, c, 1] += (
-                    fitted.errors[p, c] / (2 * fitted.ranges[p, c, 1] + 1e-300)
-                ) ** 2
-            for j in range(0 if clear else vertices.shape[1]):
+        sites, clear = range(members.starts[p], members.starts[p + 1], size), 0
+        for c in range(fitted.errors.shape[1]):
+            inverse = 1 / (fitted.ranges[p, c, 1] + 1e-300)
+            least = (CLEAR * fitted.errors[p, c] * inverse) ** 2
+            for at in sites:
+                squares = 0.0
+                for a in range(size):
+                    squares += (inverse * fitted.corrections[np.uint64(at + a), c]) ** 2
+                doubtful[np.uint64(at)] |= not squares >= least
+        for at in sites:
+            clear += not doubtful[at]
+            for j in range(vertices.shape[1] if doubtful[at] else 0):
                 needed[vertices[problem.points.cells[members.items[at]], j]] = True
+        for c in range(fitted.errors.shape[1] if clear else 0):
+            share = fitted.errors[p, c] / (2 * fitted.ranges[p, c, 1] + 1e-300)
+            totals[p, c, 1] += clear * share**2
 
 
 @helper
