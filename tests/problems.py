@@ -79,12 +79,15 @@ def delaunay(n, seed):
     return from_arrays("triangle", x, Delaunay(x).simplices)
 
 
-def bisected(n, seed):
-    """The unit square, refined twice round a random point."""
-    m, centre = box("triangle", n), np.random.default_rng(seed).uniform(0.3, 0.7, (2, 1))
-    for radius in 0.45, 0.25:
+def bisected(n, seed, cell="triangle", radii=(0.45, 0.25)):
+    """The unit square or cube, refined within each radius of a random point."""
+    m, dim = box(cell, n), dimension(cell)
+    centre = np.random.default_rng(seed).uniform(0.3, 0.7, (dim, 1))
+    for radius in radii:
         m.topology.create_entities(1)
-        edges = mesh.locate_entities(m, 1, lambda x, r=radius: np.hypot(*(x[:2] - centre)) < r)
+        edges = mesh.locate_entities(
+            m, 1, lambda x, r=radius: np.hypot.reduce(x[:dim] - centre) < r
+        )
         m = mesh.refine(m, edges)[0]
     return m
 

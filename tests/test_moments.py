@@ -12,6 +12,7 @@ from dolfinx import fem
 from problems import (
     DG0,
     P1,
+    bisected,
     box,
     boxes,
     centres,
@@ -155,6 +156,15 @@ def test_a_jump_does_not_grow_where_most_stars_touch_a_wall(n, seed):
     f = shaped("RT2-3D", lambda x, i: (1 + i) * cliff(x) + 0.3 * wave(x, i))
     u, v = (field(m, ("BDM", 1), f) for m in boxes("tetrahedron", n, seed))
     assert np.linalg.norm(round_trips(u, v, 500).x.array) < 1.2 * np.linalg.norm(u.x.array)
+
+
+@pytest.mark.skipif(MPI.COMM_WORLD.size > 1, reason="slow where ranks share cores")
+@pytest.mark.parametrize("seed", [0, 2, 3])
+def test_a_jump_does_not_grow_on_bisected_tetrahedra(seed):
+    f = shaped("RT2-3D", lambda x, i: (1 + i) * cliff(x) + 0.3 * wave(x, i))
+    meshes = bisected(3, seed, "tetrahedron", [0.45]), bisected(4, seed + 9, "tetrahedron", [0.45])
+    u, v = (field(m, ("RT", 1), f) for m in meshes)
+    assert np.linalg.norm(round_trips(u, v, 1000).x.array) < 1.2 * np.linalg.norm(u.x.array)
 
 
 @pytest.mark.skipif(MPI.COMM_WORLD.size > 1, reason="takes the matrices whole")

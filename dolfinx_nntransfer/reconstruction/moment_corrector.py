@@ -47,7 +47,7 @@ class MomentCorrector:
         kernel = KERNELS[mesh.dim]
         if damped:
             kernel = kernel._replace(ridge=problem.network.ridge, window=0.0)
-        if basis.element.embedded_subdegree < 1:  # No noise grows; interfaces would ring.
+        if mesh.dim == 2 and basis.element.embedded_subdegree < 1:  # It would only ring more.
             kernel = kernel._replace(overstated=0.0)
         self._overstated = 1 + kernel.overstated * patches.unevenness[:, None]
         self._moments = Moments(functionals, trend, kernel)

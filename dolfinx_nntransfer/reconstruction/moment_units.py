@@ -40,7 +40,7 @@ class Kernel(NamedTuple):
 KERNELS = {
     1: Kernel(1e-6, 0.0, 10.0, 1e-7, 0.0),
     2: Kernel(2e-5, 10.0, 2.0, 1e-6, 0.0, cone=2e-4, overstated=12.0),
-    3: Kernel(6e-3, 1e3, 5.0, 3e-4, 2.2),
+    3: Kernel(6e-3, 1e3, 5.0, 3e-4, 2.2, cone=0.6, overstated=4.0),
 }
 
 
