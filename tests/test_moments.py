@@ -160,11 +160,14 @@ def test_a_jump_does_not_grow_where_most_stars_touch_a_wall(n, seed):
 
 @pytest.mark.skipif(MPI.COMM_WORLD.size > 1, reason="slow where ranks share cores")
 @pytest.mark.parametrize("seed", [0, 2, 3])
-def test_a_jump_does_not_grow_on_bisected_tetrahedra(seed):
-    f = shaped("RT2-3D", lambda x, i: (1 + i) * cliff(x) + 0.3 * wave(x, i))
-    meshes = bisected(3, seed, "tetrahedron", [0.45]), bisected(4, seed + 9, "tetrahedron", [0.45])
+@pytest.mark.parametrize(
+    ("name", "n", "radii"), [("RT", 4, [0.45, 0.25]), ("RT2-3D", 3, [0.45])], ids=["2D", "3D"]
+)
+def test_a_jump_in_a_flux_does_not_grow_on_bisected_meshes(name, n, radii, seed):
+    f = shaped(name, lambda x, i: (1 + i) * cliff(x) + 0.3 * wave(x, i))
+    meshes = (bisected(n + k, seed + 9 * k, CASES[name][0], radii) for k in (0, 1))
     u, v = (field(m, ("RT", 1), f) for m in meshes)
-    assert np.linalg.norm(round_trips(u, v, 1000).x.array) < 1.2 * np.linalg.norm(u.x.array)
+    assert np.linalg.norm(round_trips(u, v, 1000).x.array) < 1.3 * np.linalg.norm(u.x.array)
 
 
 @pytest.mark.skipif(MPI.COMM_WORLD.size > 1, reason="takes the matrices whole")

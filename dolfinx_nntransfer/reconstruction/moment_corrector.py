@@ -13,7 +13,7 @@ from dolfinx_nntransfer.reconstruction.fits import Points, Problem
 from dolfinx_nntransfer.reconstruction.moment_fits import Moments, fit_moments, store_moments
 from dolfinx_nntransfer.reconstruction.moment_limiter import limit_moments
 from dolfinx_nntransfer.reconstruction.moment_stars import StarFits
-from dolfinx_nntransfer.reconstruction.moment_units import KERNELS
+from dolfinx_nntransfer.reconstruction.moment_units import KERNELS, LOWEST_KERNELS
 from dolfinx_nntransfer.reconstruction.polynomial_fields import create_polynomials
 from dolfinx_nntransfer.reconstruction.traces import Traces
 from dolfinx_nntransfer.reconstruction.weights import Weights
@@ -44,11 +44,9 @@ class MomentCorrector:
         self._problem = problem = Problem(graph, patches, members, points, source.network(damped))
         degree = max(basis.superdegree, 1)
         trend = create_polynomials(degree, mesh.gdim, value_directions(basis), _FAINT_TREND)
-        kernel = KERNELS[mesh.dim]
+        kernel = (LOWEST_KERNELS if basis.element.embedded_subdegree < 1 else KERNELS)[mesh.dim]
         if damped:
             kernel = kernel._replace(ridge=problem.network.ridge, window=0.0)
-        if mesh.dim == 2 and basis.element.embedded_subdegree < 1:  # It would only ring more.
-            kernel = kernel._replace(overstated=0.0)
         self._overstated = 1 + kernel.overstated * patches.unevenness[:, None]
         self._moments = Moments(functionals, trend, kernel)
         self._weights = None

@@ -42,6 +42,8 @@ KERNELS = {
     2: Kernel(2e-5, 10.0, 2.0, 1e-6, 0.0, cone=2e-4, overstated=12.0),
     3: Kernel(6e-3, 1e3, 5.0, 3e-4, 2.2, cone=0.6, overstated=4.0),
 }
+# At lowest order in 2D it is the network that lets noise grow, so more trust would only ring more.
+LOWEST_KERNELS = KERNELS | {2: KERNELS[2]._replace(cone=4e-2, overstated=0.0)}
 
 
 class Units(NamedTuple):
