@@ -52,7 +52,7 @@ def pass_clear(
     """
     corrections, errors, ranges = state.fitted
     columns, values = corrections.shape[1], state.values
-    continuous, last = not element.coincides and element.degree > 0, len(sites.cells) - 1
+    continuous, last = not element.coincides and element.degree > 0, np.int64(len(sites.cells) - 1)
     for p in range(first, end):
         place, resolved = sites.members.starts[p], True
         for c in range(columns):
