@@ -43,9 +43,11 @@ _ROUGH_FROM = 1 / 3
 _BETTER, _APART = 0.5, 4.0
 # The roughness is a spot if it is spread over less than this share of a line across the patch.
 _SPOT = 0.8
-# A side must be this many times better still at a spot in degree 2, and everywhere in higher ones,
-# whose noise passes for kinks. At a sharp spot, e counts as many times: more rings less there, and
-# rounds a cone's tip more.
+# From degree 3 on, noise passes for kinks, so a side must be this many times better still. More
+# leaves weak kinks to ring.
+_HIGH_DEGREE = 3.0
+# At a spot, a side of degree 2 or more must be this many times better still. At a sharp one, e
+# counts as many times: more rings less there, and rounds a cone's tip more.
 _AT_A_SPOT = 8.0
 # By dimension, how many coefficients a cubic has.
 _CUBICS = tuple(polynomial_count(3, dim) for dim in range(4))
@@ -94,8 +96,8 @@ def refit_sides(
             state.errors[wanted[c] & (spots > _SHARP), c] *= _AT_A_SPOT
         if len(sides.sites.items):
             fitted = _fit_sides(problem, sides, state.table[:, c], cache)
-            strict = spots[sides.sites.items] > 0 if degree == 2 else degree > 2
-            leads = np.where(strict, _AT_A_SPOT, 1.0)
+            lead = _HIGH_DEGREE if degree > 2 else 1.0
+            leads = np.where((spots[sides.sites.items] > 0) & (degree > 1), _AT_A_SPOT, lead)
             _take_better(problem, sides, fitted, leads, wanted[c], state, c)
             found = True
     return found
